@@ -1,0 +1,1 @@
+"""Decoding, decisions and stored formats, shared by training, the embedded runner and Triton."""

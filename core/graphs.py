@@ -1,0 +1,23 @@
+"""How decisions reach the networks: through one callable that runs a graph by name.
+
+PyTorch, ONNX Runtime and Triton each supply one. Decisions read scores through `scores`, and pass
+features back untouched.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from .errors import ModelError
+
+Handle = Any
+Run = Callable[[str, Mapping[str, Handle]], Mapping[str, Handle]]
+
+
+def scores(outputs: Mapping[str, Handle], name: str) -> np.ndarray:
+    """An output as an array. A NaN compares false with every threshold, so it stops here."""
+    values = np.asarray(outputs[name])
+    if not np.isfinite(values).all():
+        raise ModelError(f"the model returned NaN or infinity in {name!r}")
+    return values

@@ -1,0 +1,35 @@
+"""From a map of chances to a hint that points at every instance of a defect."""
+
+import cv2
+import numpy as np
+
+SURE = 0.8  # An instance at this chance counts, however sure the best one is.
+RIVAL = 0.8  # So does one that reaches this share of the best.
+FLOOR = 0.2  # An instance reaches down to this share of the weakest peak that counts.
+EXPLAINED = 0.25
+
+
+def sigmoid(logits: np.ndarray) -> np.ndarray:
+    return 1 / (1 + np.exp(-np.clip(logits.astype(np.float64), -60, 30)))
+
+
+def hint(chances: np.ndarray, sure: float = SURE) -> np.ndarray:
+    """Each instance scaled to a peak of 1, and 0 elsewhere, so that a strong one cannot hide a weak one.
+
+    An instance counts if its peak reaches `sure`, or rivals the best.
+    """
+    least = min(sure, RIVAL * float(chances.max()))
+    count, labels = cv2.connectedComponents((chances >= FLOOR * least).view(np.uint8), connectivity=8)
+    peaks = np.zeros(count)
+    np.maximum.at(peaks, labels.ravel(), chances.ravel())
+    peaks[peaks < least] = 0
+    scale = cv2.dilate(peaks[labels], np.ones((3, 3), np.uint8))
+    return np.divide(chances, scale, out=np.zeros_like(scale), where=scale > 0).clip(max=1).astype(np.float32)
+
+
+def unexplained(chances: np.ndarray, reportable: float, explained: np.ndarray) -> np.ndarray:
+    """`chances` without the instances that another defect, found on the `explained` cells, accounts for."""
+    count, labels = cv2.connectedComponents((chances >= FLOOR * reportable).view(np.uint8), connectivity=8)
+    strong = chances >= reportable
+    shared, total = (np.bincount(labels[cells], minlength=count) for cells in (strong & explained, strong))
+    return np.where((shared > EXPLAINED * total)[labels], 0.0, chances)

@@ -1,0 +1,64 @@
+"""What looktwice answers."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Classification:
+    """`score` is higher the more surely the image is of a known class."""
+
+    model: str
+    release: str
+    known: bool
+    best_class: str
+    preliminary_class: str
+    score: float
+    threshold: float
+
+    @property
+    def label(self) -> str | None:
+        return self.best_class if self.known else None
+
+
+@dataclass(frozen=True)
+class Region:
+    """One connected part of a mask. `box` is x, y, width and height in the upright query's pixels."""
+
+    box: tuple[int, int, int, int]
+    area: int
+    touches_edge: bool
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The answer for one defect. `mask` is bool [H, W], and None unless the defect was found."""
+
+    defect: str
+    found: bool
+    confidence: float
+    threshold: float
+    p_forward: float
+    p_reverse: float | None = None
+    cycle_iou: float | None = None
+    regions: tuple[Region, ...] = ()
+    mask: np.ndarray | None = field(default=None, compare=False, repr=False)
+
+
+@dataclass(frozen=True)
+class Inspection:
+    model: str
+    release: str
+    findings: tuple[Finding, ...]
+
+    @property
+    def verdict(self) -> str:
+        return "fail" if any(finding.found for finding in self.findings) else "pass"
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Stands in a stream of answers for an input that got none."""
+
+    error: str

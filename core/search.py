@@ -1,0 +1,99 @@
+"""What an inspection should look for."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from . import images, masks
+from .errors import InputError
+
+MAX_SUPPORTS = 32
+MAX_GOOD = 32
+DEFAULT_DEFECT = "defect"
+
+
+class Support(NamedTuple):
+    """One marked example. Supports with the same `defect` are pooled."""
+
+    image: images.Source
+    mask: masks.MaskSource
+    defect: str = DEFAULT_DEFECT
+
+
+Supports = Iterable[Support | tuple[images.Source, masks.MaskSource]]
+
+
+@dataclass(frozen=True)
+class Search:
+    """A request apart from its query. Its pictures are encoded, so that it can be sent and cached."""
+
+    support_images: tuple[bytes, ...] = ()
+    support_masks: tuple[bytes, ...] = ()
+    support_defects: tuple[str, ...] = ()
+    good: tuple[bytes, ...] = ()
+    defects: tuple[str, ...] = ()
+    threshold: float | None = None
+    gate: str | None = None
+    both_passes: bool = False
+
+    def __post_init__(self) -> None:
+        count = len(self.support_images)
+        if not count == len(self.support_masks) == len(self.support_defects):
+            raise InputError("each support needs one mask and one defect name")
+        if count > MAX_SUPPORTS or len(self.good) > MAX_GOOD:
+            raise InputError(
+                f"a request takes {MAX_SUPPORTS} supports and {MAX_GOOD} good images at most: enroll more"
+            )
+        if self.good and not count:
+            raise InputError("good images are references for a support: add one, or enroll the good images")
+        if not all(self.support_defects):
+            raise InputError("a defect's name cannot be empty")
+        if self.threshold is not None and not 0 <= self.threshold <= 1:
+            raise InputError(f"the threshold must be between 0 and 1, not {self.threshold}")
+
+    @cached_property
+    def key(self) -> bytes:
+        """A digest of the examples."""
+        names = [name.encode() for name in self.support_defects]
+        digest = hashlib.sha256(len(names).to_bytes(4))
+        for part in (*self.support_images, *self.support_masks, *names, *self.good):
+            digest.update(len(part).to_bytes(8))
+            digest.update(part)
+        return digest.digest()
+
+
+def encoded(source: images.Source) -> bytes:
+    """A file's own bytes, or else a PNG."""
+    if isinstance(source, bytes):
+        return source
+    return images.read_bytes(source) if images.is_path(source) else images.encode(images.load(source))
+
+
+def make_search(
+    supports: Supports = (),
+    good: Sequence[images.Source] = (),
+    defects: Sequence[str] = (),
+    threshold: float | None = None,
+    gate: str | None = None,
+    both_passes: bool = False,
+) -> Search:
+    """Read and check a caller's examples once, before any query."""
+    if isinstance(defects, str) or not isinstance(good, list | tuple):
+        raise InputError("`good` and `defects` take lists, also for one item")
+    pictures, marks, names = [], [], []
+    for number, support in enumerate(supports, 1):
+        if not isinstance(support, tuple | list) or len(support) not in (2, 3):
+            raise InputError("`supports` takes a list of (image, mask) or (image, mask, defect name)")
+        image, mask, name = Support(*support)
+        with images.naming(image, f"support {number}"):
+            pictures.append(encoded(image))
+            height, width, _ = images.load(pictures[-1]).shape
+        with images.naming(mask, f"the mask of support {number}"):
+            marks.append(masks.encode(masks.load(mask, (height, width))))
+        names.append(name)
+    references = tuple(encoded(image) for image in good)
+    return Search(
+        tuple(pictures), tuple(marks), tuple(names), references, tuple(defects), threshold, gate, both_passes
+    )

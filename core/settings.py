@@ -1,0 +1,89 @@
+"""What an inspection model decides by. These are stored in its manifest."""
+
+import base64
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from . import masks
+from .errors import InputError
+from .exposure import Exposure
+from .images import Window
+
+UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Gate:
+    """confidence = p_f^a x p_r^b x IoU^c. With all powers 1 it is equation 1 of Kim (2024)."""
+
+    powers: Sequence[float]
+    threshold: float
+
+    def confidence(self, p_forward: Any, p_reverse: Any = 1.0, cycle_iou: Any = 1.0) -> Any:
+        """Without the reverse pass's factors, this is the most that the confidence could be."""
+        forward, reverse, overlap = self.powers
+        return p_forward**forward * p_reverse**reverse * cycle_iou**overlap
+
+    @property
+    def needs_reverse(self) -> bool:
+        return any(self.powers[1:])
+
+
+@dataclass(frozen=True)
+class Controls:
+    """What the line does not want reported."""
+
+    min_area: int = 1
+    ignore_boxes: Sequence[Sequence[int]] = ()  # x, y, width, height.
+    ignore_mask: str | None = None  # A PNG in base64.
+
+    def ignored(self, size: tuple[int, int]) -> np.ndarray | None:
+        if not self.ignore_boxes and self._mask is None:
+            return None
+        ignored = np.zeros(size, bool) if self._mask is None else self._mask.copy()
+        if ignored.shape != size:
+            height, width = ignored.shape
+            raise InputError(
+                f"the image is {size[1]} x {size[0]}, but the region to ignore is for {width} x {height}"
+            )
+        for x, y, width, height in self.ignore_boxes:
+            ignored[y : y + height, x : x + width] = True
+        if ignored.all():
+            raise InputError("the region to ignore covers the whole image")
+        return ignored
+
+    @cached_property
+    def _mask(self) -> np.ndarray | None:
+        return masks.decode(base64.b64decode(self.ignore_mask)) if self.ignore_mask else None
+
+
+@dataclass(frozen=True)
+class ProductSettings:
+    """An enrolled product. `thresholds` follows the channels of its graph, and ends with `UNKNOWN`."""
+
+    scale: float
+    thresholds: Mapping[str, float]
+    calibrated: bool
+    exposure: Exposure
+    strangest: float  # A frame whose typical cell is further from normal than this shows something else.
+    controls: Controls
+
+
+@dataclass(frozen=True)
+class InspectorSettings:
+    gates: Mapping[str, Gate]
+    window: Window | None = None
+    product: ProductSettings | None = None
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> "InspectorSettings":
+        if product := document["product"]:
+            parts = {"exposure": Exposure(**product["exposure"]), "controls": Controls(**product["controls"])}
+            product = ProductSettings(**product | parts)
+        window = document["window"]
+        gates = {name: Gate(**gate) for name, gate in document["gates"].items()}
+        return cls(gates, window and (window[0], window[1]), product)

@@ -1,0 +1,116 @@
+"""Choose a scale for a defect, and cut an image into overlapping tiles of patch cells."""
+
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from . import images
+from .errors import InputError
+
+PATCH = 14  # Pixels a cell, after scaling.
+TILE = 40  # The longest side of a tile, in cells.
+OVERLAP = 4
+LEAST_SIDE = 8
+MAX_TILES = 600
+
+SCALES = (1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1.0, 2.0)
+OVERVIEW_CELLS = 2200  # An image is given up to this many cells whatever its defect.
+ENLARGED_CELLS = 6000  # Enlarging adds no detail, so it is done only while it is cheap.
+LEAST_THICKNESS = 14  # Pixels that a defect should be wide after scaling.
+
+Size = tuple[int, int]
+Area = tuple[slice, slice]
+
+
+def choose_scale(size: Size, thickness: float) -> float:
+    """The scale for images of `size` with a defect `thickness` pixels wide."""
+
+    def cells(scale: float) -> float:
+        return size[0] * size[1] * (scale / PATCH) ** 2
+
+    for scale, finer in zip(SCALES, SCALES[1:], strict=False):
+        wanted = cells(finer) <= OVERVIEW_CELLS or thickness * scale < LEAST_THICKNESS
+        if not wanted or (finer > 1 and cells(finer) > ENLARGED_CELLS):
+            return scale
+    return SCALES[-1]
+
+
+@dataclass(frozen=True)
+class Tile:
+    """`area` is what a network sees, and `own` the part it answers for, both in the image's cells.
+
+    The `own` areas of a grid's tiles cover it exactly once, and keep clear of the seams.
+    """
+
+    area: Area
+    own: Area
+
+    @property
+    def cells(self) -> int:
+        return math.prod(span.stop - span.start for span in self.own)
+
+    @property
+    def own_within(self) -> Area:
+        """`own`, counted from the tile's corner."""
+        rows, columns = (
+            slice(o.start - a.start, o.stop - a.start) for o, a in zip(self.own, self.area, strict=True)
+        )
+        return rows, columns
+
+
+def in_pixels(area: Area) -> Area:
+    rows, columns = (slice(span.start * PATCH, span.stop * PATCH) for span in area)
+    return rows, columns
+
+
+class Grid:
+    """An image of `size` at `scale`, stretched a little to a whole number of cells."""
+
+    def __init__(self, size: Size, scale: float) -> None:
+        self.size = size
+        self.cells: Size = (
+            max(LEAST_SIDE, round(size[0] * scale / PATCH)),
+            max(LEAST_SIDE, round(size[1] * scale / PATCH)),
+        )
+        self.scaled_size: Size = self.cells[0] * PATCH, self.cells[1] * PATCH
+        down, across = _spans(self.cells[0]), _spans(self.cells[1])
+        if len(down) * len(across) > MAX_TILES:
+            raise InputError(
+                f"a {size[1]} x {size[0]} image at scale {scale:g} needs {len(down) * len(across)} tiles, "
+                f"and the limit is {MAX_TILES}: crop it, or use examples from the same camera"
+            )
+        self.tiles = [Tile((y, x), (own_y, own_x)) for y, own_y in down for x, own_x in across]
+
+    def scale_image(self, rgb: np.ndarray) -> np.ndarray:
+        return images.resize(rgb, *self.scaled_size)
+
+    def cover(self, mask: np.ndarray) -> np.ndarray:
+        """The marked share of each cell. Pooling by area keeps a scratch that sampling would miss."""
+        return _pool(mask, self.cells)
+
+    def scale_mask(self, mask: np.ndarray) -> np.ndarray:
+        share = _pool(mask, self.scaled_size)
+        return (share > 0) & (share >= share.max() / 2)
+
+    def restore(self, scaled: np.ndarray) -> np.ndarray:
+        """A uint8 map of the scaled image, at the image's own size."""
+        return cv2.resize(scaled, self.size[::-1], interpolation=cv2.INTER_LINEAR)
+
+
+def _pool(mask: np.ndarray, size: Size) -> np.ndarray:
+    return cv2.resize(mask.astype(np.float32), size[::-1], interpolation=cv2.INTER_AREA)
+
+
+def _spans(cells: int) -> list[tuple[slice, slice]]:
+    """The fewest equal spans that overlap enough, each with the part of it that is its own."""
+    count = max(1, math.ceil((cells - OVERLAP) / (TILE - OVERLAP)))
+    length = math.ceil((cells + (count - 1) * OVERLAP) / count)
+    starts = np.linspace(0, cells - length, count).round().astype(int).tolist()
+    cuts = [
+        0,
+        *((first + length + second) // 2 for first, second in zip(starts, starts[1:], strict=False)),
+        cells,
+    ]
+    return [(slice(start, start + length), slice(cuts[i], cuts[i + 1])) for i, start in enumerate(starts)]

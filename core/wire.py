@@ -1,0 +1,145 @@
+"""Requests and answers as the named tensors of the public ensembles, in both directions.
+
+Arrays here have no batch axis. Text and encoded images are object arrays of bytes.
+"""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from . import images, masks
+from .errors import InputError
+from .results import Classification, Finding, Inspection, Region
+from .search import DEFAULT_DEFECT, Search
+
+Tensors = Mapping[str, np.ndarray]
+
+NOT_RUN = -1.0
+
+
+def write_image(source: images.Source) -> Tensors:
+    """Files travel as they are; pixels travel raw, which spares an encoding."""
+    if images.is_path(source):
+        source = images.read_bytes(source)
+    if isinstance(source, bytes):
+        return {"IMAGE": _strings([source])}
+    pixels = images.load(source)
+    return {"FRAME" if pixels.dtype == np.uint8 else "FRAME16": pixels}
+
+
+def read_image(tensors: Tensors) -> bytes | np.ndarray:
+    given = [name for name in ("IMAGE", "FRAME", "FRAME16") if name in tensors]
+    if len(given) != 1:
+        raise InputError("send exactly one of IMAGE, FRAME and FRAME16")
+    return tensors["IMAGE"][0] if given == ["IMAGE"] else tensors[given[0]]
+
+
+def write_search(search: Search) -> Tensors:
+    tensors = {
+        "SUPPORT": _strings(search.support_images),
+        "SUPPORT_MASK": _strings(search.support_masks),
+        "SUPPORT_DEFECT": _strings(search.support_defects),
+        "GOOD": _strings(search.good),
+        "LOOK_FOR": _strings(search.defects),
+        "MIN_CONFIDENCE": np.array([] if search.threshold is None else [search.threshold], np.float64),
+        "GATE": _strings([search.gate] if search.gate else []),
+        "BOTH_PASSES": np.array([search.both_passes]),
+    }
+    return {name: values for name, values in tensors.items() if values.size}
+
+
+def read_search(tensors: Tensors) -> Search:
+    supports = tuple(tensors.get("SUPPORT", ()))
+    return Search(
+        support_images=supports,
+        support_masks=tuple(tensors.get("SUPPORT_MASK", ())),
+        support_defects=_texts(tensors, "SUPPORT_DEFECT") or (DEFAULT_DEFECT,) * len(supports),
+        good=tuple(tensors.get("GOOD", ())),
+        defects=_texts(tensors, "LOOK_FOR"),
+        threshold=next(map(float, tensors.get("MIN_CONFIDENCE", ())), None),
+        gate=next(iter(_texts(tensors, "GATE")), None),
+        both_passes=any(tensors.get("BOTH_PASSES", ())),
+    )
+
+
+def write_classification(answer: Classification) -> Tensors:
+    return {
+        "MODEL": _strings([answer.model]),
+        "RELEASE": _strings([answer.release]),
+        "KNOWN": np.array([answer.known]),
+        "LABEL": _strings([answer.label or ""]),
+        "BEST_CLASS": _strings([answer.best_class]),
+        "PRELIMINARY_CLASS": _strings([answer.preliminary_class]),
+        "SCORE": np.array([answer.score], np.float64),
+        "THRESHOLD": np.array([answer.threshold], np.float64),
+    }
+
+
+def read_classification(tensors: Tensors) -> Classification:
+    return Classification(
+        model=_texts(tensors, "MODEL")[0],
+        release=_texts(tensors, "RELEASE")[0],
+        known=bool(tensors["KNOWN"][0]),
+        best_class=_texts(tensors, "BEST_CLASS")[0],
+        preliminary_class=_texts(tensors, "PRELIMINARY_CLASS")[0],
+        score=float(tensors["SCORE"][0]),
+        threshold=float(tensors["THRESHOLD"][0]),
+    )
+
+
+def write_inspection(answer: Inspection) -> Tensors:
+    findings = answer.findings
+    regions = [(i, *r.box, r.area, r.touches_edge) for i, f in enumerate(findings) for r in f.regions]
+    return {
+        "MODEL": _strings([answer.model]),
+        "RELEASE": _strings([answer.release]),
+        "VERDICT": _strings([answer.verdict]),
+        "DEFECT": _strings(f.defect for f in findings),
+        "FOUND": np.array([f.found for f in findings]),
+        "CONFIDENCE": _numbers(f.confidence for f in findings),
+        "THRESHOLD": _numbers(f.threshold for f in findings),
+        "P_FORWARD": _numbers(f.p_forward for f in findings),
+        "P_REVERSE": _numbers(f.p_reverse for f in findings),
+        "CYCLE_IOU": _numbers(f.cycle_iou for f in findings),
+        "REGIONS": np.array(regions, np.int32).reshape(-1, 7),
+        "MASK": _strings(b"" if f.mask is None else masks.encode(f.mask) for f in findings),
+    }
+
+
+def read_inspection(tensors: Tensors) -> Inspection:
+    def optional(name: str, index: int) -> float | None:
+        return None if tensors[name][index] == NOT_RUN else float(tensors[name][index])
+
+    rows = tensors["REGIONS"].tolist()
+    findings = [
+        Finding(
+            defect=defect,
+            found=bool(tensors["FOUND"][index]),
+            confidence=float(tensors["CONFIDENCE"][index]),
+            threshold=float(tensors["THRESHOLD"][index]),
+            p_forward=float(tensors["P_FORWARD"][index]),
+            p_reverse=optional("P_REVERSE", index),
+            cycle_iou=optional("CYCLE_IOU", index),
+            regions=tuple(
+                Region((x, y, w, h), area, bool(edge)) for i, x, y, w, h, area, edge in rows if i == index
+            ),
+            mask=images.load(tensors["MASK"][index])[..., 0] > 0 if tensors["MASK"][index] else None,
+        )
+        for index, defect in enumerate(_texts(tensors, "DEFECT"))
+    ]
+    return Inspection(_texts(tensors, "MODEL")[0], _texts(tensors, "RELEASE")[0], tuple(findings))
+
+
+def _strings(values: Iterable[str | bytes]) -> np.ndarray:
+    return np.array([value.encode() if isinstance(value, str) else value for value in values], dtype=object)
+
+
+def _numbers(values: Iterable[float | None]) -> np.ndarray:
+    return np.array([NOT_RUN if value is None else value for value in values], np.float64)
+
+
+def _texts(tensors: Tensors, name: str) -> tuple[str, ...]:
+    try:
+        return tuple(value.decode() for value in tensors.get(name, ()))
+    except UnicodeDecodeError as error:
+        raise InputError(f"{name} is not UTF-8 text") from error
