@@ -78,6 +78,8 @@ class Classifier:
                     score=float(score),
                     threshold=settings.threshold,
                 )
-                for score, best, preliminary in zip(combined, passes.best, passes.preliminary, strict=True)
+                for score, best, preliminary in zip(
+                    combined, passes.best.tolist(), passes.preliminary.tolist(), strict=True
+                )
             ]
         return answers

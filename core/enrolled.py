@@ -43,9 +43,7 @@ class Survey:
 
 
 def survey(scene: Scene, controls: Controls) -> Survey:
-    logits = scene.assemble(
-        lambda view: scores(scene.run("enrolled", {"features": view.features}), "logits")[0]
-    )
+    logits = scene.assemble(lambda view: scores(scene.run("enrolled", {"features": view.features}), "logits")[0])
     return Survey.of(scene, logits, controls)
 
 
@@ -57,12 +55,9 @@ def look(
     A frame that does not show the product gets an `UNKNOWN` finding over all of it, asked for or not.
     """
     if strangers := [name for name in names if name not in product.thresholds]:
-        raise InputError(
-            f"no defect called {strangers[0]!r} is enrolled; there are: {', '.join(product.thresholds)}"
-        )
+        raise InputError(f"no defect called {strangers[0]!r} is enrolled; there are: {', '.join(product.thresholds)}")
     thresholds = {
-        name: product.thresholds[name] if threshold is None else threshold
-        for name in names or product.thresholds
+        name: product.thresholds[name] if threshold is None else threshold for name in names or product.thresholds
     }
     surveyed = scene and survey(scene, product.controls)
     if surveyed and surveyed.strangeness <= product.strangest:

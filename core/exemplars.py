@@ -84,9 +84,7 @@ def defect_counts(cover: np.ndarray) -> np.ndarray:
 def clear_cells(cover: np.ndarray) -> np.ndarray:
     """The cells that neither touch nor border on the mask, or failing enough of those, the least covered."""
     clear = cv2.dilate((cover > 0).view(np.uint8), np.ones((3, 3), np.uint8)) == 0
-    return (
-        clear if clear.sum() >= LEAST_NORMAL_CELLS else cover <= np.sort(cover, axis=None)[LEAST_NORMAL_CELLS]
-    )
+    return clear if clear.sum() >= LEAST_NORMAL_CELLS else cover <= np.sort(cover, axis=None)[LEAST_NORMAL_CELLS]
 
 
 def thinned(chosen: np.ndarray, most: int) -> np.ndarray:
@@ -124,9 +122,7 @@ def prepare(run: Run, search: Search, cache: Cache, model_window: images.Window 
     needed = {(data, scales[name]) for name, marked in marks.items() for data in (*marked, *search.good)}
     tiles = sum(len(Grid(_size(pictures[data]), scale).tiles) for data, scale in needed)
     if tiles > MAX_TILES:
-        raise InputError(
-            f"the supports and good images need {tiles} tiles, and the limit is {MAX_TILES}: send fewer"
-        )
+        raise InputError(f"the supports and good images need {tiles} tiles, and the limit is {MAX_TILES}: send fewer")
 
     def scene(data: bytes, scale: float) -> Scene:
         key = hashlib.sha256(data).digest(), scale, window
@@ -138,16 +134,12 @@ def prepare(run: Run, search: Search, cache: Cache, model_window: images.Window 
         share = NORMAL_CELLS // (len(search.good) + len(marked))
         good = _good_cells((scene(data, scales[name]) for data in search.good), share)
         prompt = make_prompt([(s, s.grid.cover(mask)) for s, mask in scenes], good)
-        exemplars.append(
-            Exemplar(name, scales[name], prompt, good, [_target(*s) for s in scenes[:RESTORED_SUPPORTS]])
-        )
+        exemplars.append(Exemplar(name, scales[name], prompt, good, [_target(*s) for s in scenes[:RESTORED_SUPPORTS]]))
     shown = [
         *(item for marked in marks.values() for item in marked.items()),
         *((data, None) for data in search.good),
     ]
-    exposure = Exposure.weakest(
-        Exposure.of(images.to_rgb(pictures[data], window), mask) for data, mask in shown
-    )
+    exposure = Exposure.weakest(Exposure.of(images.to_rgb(pictures[data], window), mask) for data, mask in shown)
     return Examples(exemplars, window, exposure)
 
 
@@ -162,9 +154,7 @@ def _decode(search: Search) -> dict[bytes, np.ndarray]:
             with images.naming(None, f"{role} {number}"):
                 pictures[data] = images.load(data)
             if sum(pixels[..., 0].size for pixels in pictures.values()) > 2 * images.MAX_PIXELS:
-                raise InputError(
-                    f"the supports and good images are over {2 * images.MAX_PIXELS:,} pixels together"
-                )
+                raise InputError(f"the supports and good images are over {2 * images.MAX_PIXELS:,} pixels together")
     return pictures
 
 

@@ -22,9 +22,7 @@ class Exposure:
         """Of a picture, apart from the pixels marked in `skip`."""
         grey = cv2.resize(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY), THUMBNAIL, interpolation=cv2.INTER_AREA)
         if skip is not None:
-            clear = (
-                cv2.resize(skip.view(np.uint8) * np.uint8(255), THUMBNAIL, interpolation=cv2.INTER_AREA) == 0
-            )
+            clear = cv2.resize(skip.view(np.uint8) * np.uint8(255), THUMBNAIL, interpolation=cv2.INTER_AREA) == 0
             grey = grey[clear] if clear.any() else grey
         low, high = np.percentile(grey, [0.5, 99.5])
         return cls(float(low), float(high), float(high - low))
@@ -32,9 +30,7 @@ class Exposure:
     @classmethod
     def weakest(cls, exposures: Iterable["Exposure"]) -> "Exposure":
         """The extremes that usable pictures have reached."""
-        shadows, highlights, contrasts = zip(
-            *((e.shadows, e.highlights, e.contrast) for e in exposures), strict=True
-        )
+        shadows, highlights, contrasts = zip(*((e.shadows, e.highlights, e.contrast) for e in exposures), strict=True)
         return cls(max(shadows), min(highlights), min(contrasts))
 
     def fault(self, rgb: np.ndarray) -> str | None:

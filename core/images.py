@@ -159,8 +159,6 @@ def _from_array(array: np.ndarray) -> np.ndarray:
         raise InputError(f"pixels must be uint8 or uint16, not {array.dtype}")
     pixels = array[..., None] if array.ndim == 2 else array
     if pixels.ndim != 3 or not 1 <= pixels.shape[2] <= 4:
-        raise InputError(
-            f"pixels must be [height, width] or [height, width, 1 to 4], not {list(array.shape)}"
-        )
+        raise InputError(f"pixels must be [height, width] or [height, width, 1 to 4], not {list(array.shape)}")
     _check_size(*pixels.shape[:2])
     return pixels.astype(pixels.dtype.newbyteorder("="), copy=False)

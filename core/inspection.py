@@ -27,9 +27,7 @@ class Inspector:
         product = self.settings.product
         wants_enrolled = bool(search.defects) or not search.support_images
         if wants_enrolled and not product:
-            raise InputError(
-                f"the model {self.model!r} has no enrolled defects: send a support image and its mask"
-            )
+            raise InputError(f"the model {self.model!r} has no enrolled defects: send a support image and its mask")
         if search.gate and search.gate not in self.settings.gates:
             raise InputError(f"there is no gate {search.gate!r}; there are: {', '.join(self.settings.gates)}")
         if twice := set(search.defects) & set(search.support_defects):
@@ -48,9 +46,7 @@ class Inspector:
         if wants_enrolled and product:
             rgb = images.to_rgb(pixels, self.settings.window)
             scene = None if product.exposure.fault(rgb) else encoded(product.scale, self.settings.window)
-            findings += enrolled.look(
-                scene, (rgb.shape[0], rgb.shape[1]), product, search.defects, search.threshold
-            )
+            findings += enrolled.look(scene, (rgb.shape[0], rgb.shape[1]), product, search.defects, search.threshold)
         return Inspection(self.model, self.release, tuple(findings))
 
     def _one_shot(self, pixels: np.ndarray, encoded: Encoded, search: Search) -> Iterator[Finding]:
@@ -58,12 +54,8 @@ class Inspector:
             search.key, lambda: exemplars.prepare(self.run, search, self._cache, self.settings.window)
         )
         if fault := examples.exposure.fault(images.to_rgb(pixels, examples.window)):
-            raise InputError(
-                f"the frame is {fault} next to the supports: check the lamp, the lens and the exposure"
-            )
+            raise InputError(f"the frame is {fault} next to the supports: check the lamp, the lens and the exposure")
         gate = self.settings.gates[search.gate or "default"]
         threshold = gate.threshold if search.threshold is None else search.threshold
         for exemplar in examples.exemplars:
-            yield cycle.look(
-                encoded(exemplar.scale, examples.window), exemplar, gate, threshold, search.both_passes
-            )
+            yield cycle.look(encoded(exemplar.scale, examples.window), exemplar, gate, threshold, search.both_passes)

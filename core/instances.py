@@ -19,7 +19,7 @@ def hint(chances: np.ndarray, sure: float = SURE) -> np.ndarray:
     An instance counts if its peak reaches `sure`, or rivals the best.
     """
     least = min(sure, RIVAL * float(chances.max()))
-    count, labels = cv2.connectedComponents((chances >= FLOOR * least).view(np.uint8), connectivity=8)
+    count, labels = _label(chances >= FLOOR * least)
     peaks = np.zeros(count)
     np.maximum.at(peaks, labels.ravel(), chances.ravel())
     peaks[peaks < least] = 0
@@ -29,7 +29,11 @@ def hint(chances: np.ndarray, sure: float = SURE) -> np.ndarray:
 
 def unexplained(chances: np.ndarray, reportable: float, explained: np.ndarray) -> np.ndarray:
     """`chances` without the instances that another defect, found on the `explained` cells, accounts for."""
-    count, labels = cv2.connectedComponents((chances >= FLOOR * reportable).view(np.uint8), connectivity=8)
+    count, labels = _label(chances >= FLOOR * reportable)
     strong = chances >= reportable
     shared, total = (np.bincount(labels[cells], minlength=count) for cells in (strong & explained, strong))
     return np.where((shared > EXPLAINED * total)[labels], 0.0, chances)
+
+
+def _label(cells: np.ndarray) -> tuple[int, np.ndarray]:
+    return cv2.connectedComponents(cells.view(np.uint8), connectivity=8)

@@ -25,7 +25,7 @@ def labels(path: Path) -> tuple[str, ...]:
 
 def read(path: Path, size: tuple[int, int]) -> dict[str, np.ndarray]:
     """A bool mask for each label, for an upright image of `size` (height, width)."""
-    canvases: dict[str, Image.Image] = defaultdict(lambda: Image.new("1", size[::-1]))
+    canvases: dict[str, Image.Image] = defaultdict(lambda: Image.new("1", (size[1], size[0])))
     with _opened(path) as document:
         height, width = document.get("imageHeight") or size[0], document.get("imageWidth") or size[1]
         if (height, width) != size:

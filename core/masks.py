@@ -109,7 +109,9 @@ def regions(mask: np.ndarray, min_area: int = 1) -> tuple[np.ndarray, tuple[Regi
         Region((x, y, w, h), area, x == 0 or y == 0 or x + w == mask.shape[1] or y + h == mask.shape[0])
         for x, y, w, h, area in stats[kept].tolist()
     ]
-    return mask if kept[1:].all() else kept[labels], tuple(sorted(found, key=lambda region: -region.area))
+    return mask if kept[1:].all() else kept[np.asarray(labels, np.int32)], tuple(
+        sorted(found, key=lambda region: -region.area)
+    )
 
 
 def _is_ringing(counts: np.ndarray) -> bool:

@@ -22,7 +22,7 @@ class Support(NamedTuple):
     defect: str = DEFAULT_DEFECT
 
 
-Supports = Iterable[Support | tuple[images.Source, masks.MaskSource]]
+Supports = Iterable[tuple[images.Source, masks.MaskSource] | tuple[images.Source, masks.MaskSource, str]]
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,7 @@ class Search:
         if not count == len(self.support_masks) == len(self.support_defects):
             raise InputError("each support needs one mask and one defect name")
         if count > MAX_SUPPORTS or len(self.good) > MAX_GOOD:
-            raise InputError(
-                f"a request takes {MAX_SUPPORTS} supports and {MAX_GOOD} good images at most: enroll more"
-            )
+            raise InputError(f"a request takes {MAX_SUPPORTS} supports and {MAX_GOOD} good images at most: enroll more")
         if self.good and not count:
             raise InputError("good images are references for a support: add one, or enroll the good images")
         if not all(self.support_defects):
@@ -86,7 +84,7 @@ def make_search(
     for number, support in enumerate(supports, 1):
         if not isinstance(support, tuple | list) or len(support) not in (2, 3):
             raise InputError("`supports` takes a list of (image, mask) or (image, mask, defect name)")
-        image, mask, name = Support(*support)
+        image, mask, name = Support(*support)  # pyright: ignore[reportArgumentType]
         with images.naming(image, f"support {number}"):
             pictures.append(encoded(image))
             height, width, _ = images.load(pictures[-1]).shape
@@ -94,6 +92,4 @@ def make_search(
             marks.append(masks.encode(masks.load(mask, (height, width))))
         names.append(name)
     references = tuple(encoded(image) for image in good)
-    return Search(
-        tuple(pictures), tuple(marks), tuple(names), references, tuple(defects), threshold, gate, both_passes
-    )
+    return Search(tuple(pictures), tuple(marks), tuple(names), references, tuple(defects), threshold, gate, both_passes)

@@ -47,9 +47,7 @@ class Controls:
         ignored = np.zeros(size, bool) if self._mask is None else self._mask.copy()
         if ignored.shape != size:
             height, width = ignored.shape
-            raise InputError(
-                f"the image is {size[1]} x {size[0]}, but the region to ignore is for {width} x {height}"
-            )
+            raise InputError(f"the image is {size[1]} x {size[0]}, but the region to ignore is for {width} x {height}")
         for x, y, width, height in self.ignore_boxes:
             ignored[y : y + height, x : x + width] = True
         if ignored.all():

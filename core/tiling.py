@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 
 import cv2
 import numpy as np
@@ -30,7 +31,7 @@ def choose_scale(size: Size, thickness: float) -> float:
     def cells(scale: float) -> float:
         return size[0] * size[1] * (scale / PATCH) ** 2
 
-    for scale, finer in zip(SCALES, SCALES[1:], strict=False):
+    for scale, finer in pairwise(SCALES):
         wanted = cells(finer) <= OVERVIEW_CELLS or thickness * scale < LEAST_THICKNESS
         if not wanted or (finer > 1 and cells(finer) > ENLARGED_CELLS):
             return scale
@@ -54,9 +55,7 @@ class Tile:
     @property
     def own_within(self) -> Area:
         """`own`, counted from the tile's corner."""
-        rows, columns = (
-            slice(o.start - a.start, o.stop - a.start) for o, a in zip(self.own, self.area, strict=True)
-        )
+        rows, columns = (slice(o.start - a.start, o.stop - a.start) for o, a in zip(self.own, self.area, strict=True))
         return rows, columns
 
 
@@ -110,7 +109,7 @@ def _spans(cells: int) -> list[tuple[slice, slice]]:
     starts = np.linspace(0, cells - length, count).round().astype(int).tolist()
     cuts = [
         0,
-        *((first + length + second) // 2 for first, second in zip(starts, starts[1:], strict=False)),
+        *((first + length + second) // 2 for first, second in pairwise(starts)),
         cells,
     ]
     return [(slice(start, start + length), slice(cuts[i], cuts[i + 1])) for i, start in enumerate(starts)]

@@ -120,9 +120,7 @@ def read_inspection(tensors: Tensors) -> Inspection:
             p_forward=float(tensors["P_FORWARD"][index]),
             p_reverse=optional("P_REVERSE", index),
             cycle_iou=optional("CYCLE_IOU", index),
-            regions=tuple(
-                Region((x, y, w, h), area, bool(edge)) for i, x, y, w, h, area, edge in rows if i == index
-            ),
+            regions=tuple(Region((x, y, w, h), area, bool(edge)) for i, x, y, w, h, area, edge in rows if i == index),
             mask=images.load(tensors["MASK"][index])[..., 0] > 0 if tensors["MASK"][index] else None,
         )
         for index, defect in enumerate(_texts(tensors, "DEFECT"))

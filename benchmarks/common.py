@@ -1,0 +1,123 @@
+"""The data and the models that the benchmarks share. All of it lives in ignored folders."""
+
+import csv
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from looktwice.cli.options import cache_home
+from looktwice.cli.reports import write_results
+from looktwice.core.inspection import Inspector
+from looktwice.core.repository import open_release
+from looktwice.core.search import make_search
+from looktwice.core.settings import InspectorSettings
+from looktwice.train.checkpoint import Checkpoint
+from looktwice.train.evaluation.pairs import Inspect, answer_pairs, read_pairs
+from looktwice.train.evaluation.rates import Outcome, curve, interval, summarise
+from looktwice.train.parts import part_namer
+from looktwice.train.product.encodings import CachingRunner
+from looktwice.train.segmenter.default import default_checkpoint
+from looktwice.train.segmenter.network import Segmenter
+
+ROOT = Path(__file__).parents[1]
+ARCHIVES = Path(os.environ.get("LOOKTWICE_DATA", ROOT.parent / "shared" / "data"))
+WORK = ROOT / "out" / "benchmarks"
+REPOSITORY = WORK / "repository"
+PARTS = r"^(tile\d+|spot\d+_\d+)"  # How the defect data names a physical part.
+TRAINING_IMAGES = 100
+
+
+def data(name: str) -> Path:
+    """The folder that `NAME.tar.gz` unpacks to."""
+    folder = ROOT / "data" / name
+    if not folder.exists():
+        folder.parent.mkdir(exist_ok=True)
+        with (
+            tarfile.open(ARCHIVES / f"{name}.tar.gz") as archive,
+            tempfile.TemporaryDirectory(dir=folder.parent) as aside,
+        ):
+            archive.extractall(aside, filter="data")
+            Path(aside, name).rename(folder)
+    return folder
+
+
+def looktwice(*arguments: object) -> None:
+    """Run the command as a user would."""
+    subprocess.run([Path(sys.executable).with_name("looktwice"), *map(str, arguments)], check=True)
+
+
+def cifar_split() -> dict[str, list[str]]:
+    return json.loads((data("classes") / "splits.json").read_bytes())["cifar10"][0]
+
+
+def cifar_checkpoint() -> Path:
+    """The default classifier for the known classes of CIFAR10's first split, trained once."""
+    checkpoint, images = WORK / "cifar10", WORK / "cifar10-images"
+    if not checkpoint.exists():
+        for name in cifar_split()["known"]:
+            (images / name).mkdir(parents=True, exist_ok=True)
+            for file in sorted((data("classes") / "cifar10" / "train" / name).iterdir())[:TRAINING_IMAGES]:
+                shutil.copy(file, images / name)
+        looktwice("train", "classifier", images, "--out", checkpoint, "--knowledge", _conceptnet_dump())
+    return checkpoint
+
+
+def repository() -> Path:
+    """The CIFAR10 classifier and the default segmenter, exported once. Delete `out/benchmarks` to rebuild."""
+    if not (REPOSITORY / "models" / "classify").exists():
+        looktwice("export", cifar_checkpoint(), "--out", REPOSITORY)
+    if not (REPOSITORY / "models" / "inspect").exists():
+        looktwice("export", "--out", REPOSITORY)
+    return REPOSITORY
+
+
+def _conceptnet_dump() -> Path:
+    """The CIFAR10 classes' edges, as rows of the official dump."""
+    dump, rows = WORK / "conceptnet.csv", []
+    with (data("conceptnet") / "class_edges" / "cifar10_conceptnet.csv").open() as file:
+        for edge in csv.DictReader(file):
+            ends = ["/c/en/" + edge[column].replace(" ", "_") for column in ("class", "concept")]
+            start, end = ends if edge["relation_direction"].startswith("class") else ends[::-1]
+            relation, details = f"/r/{edge['relation']}", json.dumps({"weight": float(edge["weight"])})
+            rows.append(f"/a/[{relation}/,{start}/,{end}/]\t{relation}\t{start}\t{end}\t{details}\n")
+    dump.write_text("".join(rows))
+    return dump
+
+
+def cached_inspector(checkpoint: Path | None = None) -> Inspector:
+    """The served decisions in this process, with each tile encoded once for all the benchmarks.
+
+    The default segmenter runs on ONNX Runtime, and a checkpoint on PyTorch.
+    """
+    loaded = Checkpoint.load(checkpoint) if checkpoint else default_checkpoint()
+    assert isinstance(loaded.network, Segmenter)
+    runner = CachingRunner(loaded.network, cache_home())
+    if not checkpoint:
+        runner.run = open_release(next((repository() / "models").glob("inspect.*.decide"))).run
+    return Inspector(runner, InspectorSettings.from_json(loaded.manifest["settings"]))
+
+
+def inspect_with(inspector: Inspector) -> Inspect:
+    return lambda image, **options: inspector.inspect(image, make_search(**options))
+
+
+def pair_outcomes(split: str, good: int = 0) -> list[Outcome]:
+    """The default segmenter's answers to a split's pairs, computed once."""
+    file = WORK / f"pairs-{split}-{good}" / "results.json"
+    if not file.exists():
+        pairs = read_pairs(data("defects") / split / "pairs.csv")
+        outcomes = list(answer_pairs(inspect_with(cached_inspector()), pairs, part_namer(PARTS), good))
+        file.parent.mkdir(parents=True, exist_ok=True)
+        write_results(file.parent, outcomes, summarise(outcomes), curve(outcomes))
+    return [Outcome(**case) for case in json.loads(file.read_bytes())["cases"]]
+
+
+def spread(draws: np.ndarray) -> str:
+    return "{value:.3f} ({low:.3f} to {high:.3f})".format(**interval(draws))

@@ -1,0 +1,1 @@
+"""The `looktwice` command. Heavy imports wait until a command needs them."""

@@ -1,0 +1,99 @@
+"""The demo: both jobs from images to answers."""
+
+import shlex
+import sys
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from ..client import Embedded
+from ..core import manifest, masks
+from ..export.repository import export
+from ..train.classifier.prompts import PromptRecipe
+from ..train.classifier.training import Recipe, train_classifier
+from ..train.segmenter.default import default_checkpoint
+from . import drawings
+from .pictures import BLUE, GREEN, RED, contact_sheet, outlined
+
+IMAGES_PER_CLASS = 24
+SENTENCES = """\
+bracket: A bracket is a bent strip with holes that holds up a shelf.
+gear: A gear is a wheel with teeth that turns another gear.
+nut: A nut has six sides and a threaded hole.
+screw: A screw has a head, a thread and a point.
+"""
+NEXT = """
+Pictures of these answers: {out}/classify.png and {out}/inspect.png
+
+Classify your own images, given a folder for each class:
+  {command} train classifier IMAGES --out checkpoint
+  {command} export checkpoint --out repository
+  {command} classify IMAGE... --repository repository
+
+Inspect your own parts, given one marked example:
+  {command} inspect IMAGE... --support EXAMPLE --mask MASK --out masks
+
+Serve the demo's models on Triton, and call them from another terminal:
+  {command} serve {out}/repository
+  {command} classify {out}/new-parts --url 127.0.0.1:8001
+  {command} inspect {out}/plates --support {out}/support.png --mask {out}/support-mask.png --url 127.0.0.1:8001"""
+
+
+def run_demo(out: Path) -> None:
+    manifest.check_replaceable(out, "demo")
+    out.mkdir(parents=True, exist_ok=True)
+    manifest.write(out, "demo", {})
+    rng = np.random.default_rng(0)
+    print("Every image in this demo is drawn by looktwice; none is a photograph.\nTraining a classifier ...")
+    for kind in drawings.KNOWN:
+        for index in range(IMAGES_PER_CLASS):
+            _save(drawings.hardware(rng, kind), out / "classes" / kind / f"{index}.png")
+    (out / "sentences.txt").write_text(SENTENCES, encoding="utf-8")
+    recipe = Recipe(prompts=PromptRecipe(epochs=3, minutes=0.5))
+    classifier = train_classifier(out / "classes", recipe, knowledge_files=[out / "sentences.txt"])
+    classifier.save(out / "checkpoint")
+    print("Exporting it and the default segmenter, and checking both against PyTorch ...")
+    export({"classify": classifier, "inspect": default_checkpoint()}, out / "repository")
+    with Embedded(out / "repository") as runner:
+        _classify(runner, rng, out)
+        _inspect(runner, rng, out)
+    print(NEXT.format(out=shlex.quote(str(out)), command=shlex.quote(sys.argv[0])))
+
+
+def _classify(runner: Embedded, rng: np.random.Generator, out: Path) -> None:
+    print(f"\nClassifying new parts. It has never seen a {' or a '.join(drawings.UNKNOWN)}.")
+    panels = []
+    for kind in (*drawings.KNOWN, *drawings.UNKNOWN):
+        image = _save(drawings.hardware(rng, kind), out / "new-parts" / f"{kind}.png")
+        answer = runner.classify(image)
+        print(
+            f"  {kind:<8} -> {answer.label or 'unknown':<8} score {answer.score:6.2f}, threshold {answer.threshold:.2f}"
+        )
+        panels.append((image, answer.label or "unknown", GREEN if answer.known else RED))
+    contact_sheet(panels, len(panels)).save(out / "classify.png")
+
+
+def _inspect(runner: Embedded, rng: np.random.Generator, out: Path) -> None:
+    print("\nInspecting plates, from one marked scratch.")
+    support, mask = drawings.plate(rng, "scratch")
+    _save(support, out / "support.png")
+    (out / "support-mask.png").write_bytes(masks.encode(mask))
+    panels = [(outlined(support, mask, BLUE), "the marked example", BLUE)]
+    for index, defect in enumerate(("scratch", None, "scratch", None, "scratch")):
+        image = _save(drawings.plate(rng, defect)[0], out / "plates" / f"{index}-{defect or 'good'}.png")
+        answer = runner.inspect(image, [(support, mask)])
+        (finding,) = answer.findings
+        print(
+            f"  {defect or 'good':<8} -> {answer.verdict:<8} "
+            f"confidence {finding.confidence:.2f}, threshold {finding.threshold:.2f}"
+        )
+        colour = RED if finding.found else GREEN
+        panels.append((outlined(image, finding.mask, RED), f"{answer.verdict} ({finding.confidence:.2f})", colour))
+    contact_sheet(panels, len(panels)).save(out / "inspect.png")
+
+
+def _save(rgb: np.ndarray, path: Path) -> np.ndarray:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(rgb).save(path)
+    return rgb

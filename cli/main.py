@@ -1,0 +1,58 @@
+"""The `looktwice` command: its verbs, and how errors become exit statuses."""
+
+import os
+import signal
+import sys
+
+import typer
+
+from . import answering, building, demo, evaluating, serving
+
+# The extra that brings each package which a command may find missing.
+EXTRAS = dict.fromkeys(
+    ("torch", "torchvision", "transformers", "safetensors", "scipy", "onnx", "pycocotools", "matplotlib"),
+    "train",
+) | {"onnxruntime": "cpu"}
+
+app = typer.Typer(
+    help="Vision models that know when not to trust themselves.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+train = typer.Typer(help="Train a model.", no_args_is_help=True, rich_markup_mode=None)
+
+app.command()(demo.demo)
+train.command()(building.classifier)
+app.add_typer(train, name="train")
+app.command()(building.enroll)
+app.command()(building.export)
+app.command()(serving.serve)
+app.command()(answering.classify)
+app.command()(answering.inspect)
+app.command()(evaluating.evaluate)
+
+
+def main() -> None:
+    """Exit with 0 when every input was answered, 1 when any failed, and 2 for a wrong call."""
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    for stop in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+        if signal.getsignal(stop) is signal.SIG_DFL:
+            signal.signal(stop, signal.default_int_handler)  # Unwind, so that clean-ups run.
+    try:
+        app()
+    except Exception as error:
+        from ..client.printing import print_error
+        from ..core.errors import InputError, LooktwiceError
+
+        if isinstance(error, ModuleNotFoundError) and error.name in EXTRAS:
+            extra = EXTRAS[str(error.name)]
+            print_error(
+                f'this needs {error.name}: install looktwice with its "{extra}" extra, as in pip install ".[{extra}]"'
+            )
+        elif isinstance(error, LooktwiceError | OSError):
+            print_error(error)
+        else:
+            raise
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,47 @@
+"""Options that several commands share, and the runner that they select."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from ..client.base import Runner
+    from ..core.masks import MaskSource
+
+Repository = Annotated[Path | None, typer.Option(help="Answer from this repository, with no server.")]
+Url = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Answer from this Triton server, over gRPC.")]
+Model = Annotated[str | None, typer.Option(help="The model's name, if not classify or inspect.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
+Gate = Annotated[str | None, typer.Option(help="default, paper (the plain product) or off (no reverse pass).")]
+Parts = Annotated[
+    str | None,
+    typer.Option(metavar="REGEX", help="Files in whose names this finds the same text show the same physical part."),
+]
+
+
+def open_runner(repository: Path | None, url: str | None, model: str | None, or_default: bool = False) -> "Runner":
+    from ..client import Client, Embedded, InputError
+
+    if url and not repository:
+        return Client(url, model)
+    if repository and not url:
+        return Embedded(repository, model)
+    if url or not or_default:
+        raise InputError("give either --repository DIR or --url HOST:PORT")
+    from .default_repository import default_repository
+
+    return Embedded(default_repository(cache_home()), model)
+
+
+def cache_home() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "looktwice")
+
+
+def mask_source(text: str) -> "MaskSource":
+    """A file, or a box written as X,Y,WIDTH,HEIGHT."""
+    from ..core.masks import Box
+
+    numbers = [part.strip() for part in text.split(",")]
+    return Box(*map(int, numbers)) if len(numbers) == 4 and all(map(str.isdecimal, numbers)) else Path(text)

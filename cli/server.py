@@ -1,0 +1,177 @@
+"""Run a repository on the real `tritonserver` from NVIDIA's wheel.
+
+That build has published vulnerabilities and no authentication, so every port is bound to loopback.
+"""
+
+import ctypes
+import importlib.util
+import os
+import signal
+import socket
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from tritonclient.grpc import InferenceServerClient
+from tritonclient.utils import InferenceServerException
+
+from ..core import manifest
+from ..core.errors import InputError, LooktwiceError, ModelError
+from ..core.repository import MODELS
+
+HOST = "127.0.0.1"
+START_SECONDS = 300
+STOP_SECONDS = 10
+_PR_SET_PDEATHSIG = 1
+
+
+@dataclass(frozen=True)
+class Server:
+    url: str
+    http_url: str
+    process: subprocess.Popen[bytes]
+    log: Path
+
+    def watch(self) -> None:
+        """Block until the server or one of its Python stubs dies, and raise.
+
+        This Triton stays "ready" after it has lost a stub, so its own health check does not tell.
+        """
+        stubs = _living_children(self.process.pid)
+        while self.process.poll() is None and stubs <= _living_children(self.process.pid):
+            time.sleep(0.5)
+        raise ModelError(f"Triton or one of its model processes died. Its log ends: {_last_error(self.log)}")
+
+
+@contextmanager
+def serve(repository: Path, grpc_port: int = 0, http_port: int = 0, metrics_port: int = 0) -> Iterator[Server]:
+    """Start Triton, wait until every model is ready, and leave nothing behind. Port 0 picks a free one."""
+    manifest.read(repository, "repository")
+    home = _triton_home()
+    ports = dict(zip(("grpc", "http", "metrics"), _claim(grpc_port, http_port, metrics_port), strict=True))
+    with tempfile.TemporaryDirectory(prefix="looktwice-") as scratch:
+        backends, log, region_prefix = (
+            Path(scratch, "backends"),
+            Path(scratch, "triton.log"),
+            Path(scratch).name,
+        )
+        _link_backends(home, backends)
+        command = [
+            str(home / "bin" / "tritonserver"),
+            f"--model-repository={(repository / MODELS).resolve()}",
+            f"--backend-directory={backends}",
+            f"--backend-config=python,shm-region-prefix-name={region_prefix}",
+            f"--exit-timeout-secs={STOP_SECONDS // 2}",
+            "--disable-auto-complete-config",
+            *(f"--{kind}-address={HOST}" for kind in ports),
+            *(f"--{kind}-port={port}" for kind, port in ports.items()),
+        ]
+        libc = ctypes.CDLL(None)
+        with log.open("wb") as output:
+            process = subprocess.Popen(
+                command,
+                env=_environment(home),
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+                preexec_fn=lambda: libc.prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),  # Stop if we are killed.
+            )
+        try:
+            server = Server(f"{HOST}:{ports['grpc']}", f"http://{HOST}:{ports['http']}", process, log)
+            _wait_until_ready(server)
+            yield server
+        finally:
+            _stop(process)
+            for region in Path("/dev/shm").glob(f"{region_prefix}*"):
+                region.unlink(missing_ok=True)
+
+
+def _triton_home() -> Path:
+    package = importlib.util.find_spec("pytriton")
+    if package is None or package.origin is None:
+        raise LooktwiceError('serving needs Linux and the "triton" extra of looktwice')
+    if not np.__version__.startswith("1."):
+        raise LooktwiceError(f'this Triton misreads tensors under NumPy {np.__version__}: pip install "numpy<2"')
+    return Path(package.origin).parent / "tritonserver"
+
+
+def _claim(*ports: int) -> list[int]:
+    """The ports, once each has proved free."""
+    listeners = []
+    try:
+        for port in ports:
+            try:
+                listeners.append(socket.create_server((HOST, port)))
+            except (OSError, OverflowError) as error:
+                raise InputError(f"port {port} is in use or not allowed: choose another") from error
+        return [listener.getsockname()[1] for listener in listeners]
+    finally:
+        for listener in listeners:
+            listener.close()
+
+
+def _link_backends(home: Path, backends: Path) -> None:
+    stub = home / "python_backend_stubs" / sysconfig.get_python_version() / "triton_python_backend_stub"
+    if not stub.exists():
+        raise LooktwiceError(f"this Triton does not support Python {sysconfig.get_python_version()}")
+    for folder in ("python", "onnxruntime"):
+        (backends / folder).mkdir(parents=True)
+    for file in (stub, *(home / "backends" / "python").glob("*.*")):
+        (backends / "python" / file.name).symlink_to(file)
+    (backends / "onnxruntime" / "model.py").write_bytes(Path(__file__).with_name("onnxruntime_backend.py").read_bytes())
+
+
+def _environment(home: Path) -> dict[str, str]:
+    """The stub finds its Python through PATH, and needs the shared libpython and the wheel's libraries."""
+    prefixes = {
+        "PATH": [Path(sys.executable).parent],
+        "LD_LIBRARY_PATH": [Path(sys.base_prefix, "lib"), home.parents[1] / "nvidia_pytriton.libs"],
+    }
+    return os.environ | {
+        name: os.pathsep.join(filter(None, [*map(str, folders), os.environ.get(name)]))
+        for name, folders in prefixes.items()
+    }
+
+
+def _wait_until_ready(server: Server) -> None:
+    deadline = time.monotonic() + START_SECONDS
+    with InferenceServerClient(server.url, channel_args=[("grpc.max_reconnect_backoff_ms", 200)]) as client:
+        while server.process.poll() is None and time.monotonic() < deadline:
+            with suppress(InferenceServerException):
+                if client.is_server_ready(client_timeout=2):
+                    return
+            time.sleep(0.1)
+    raise ModelError(f"Triton did not start: {_last_error(server.log)}")
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    process.terminate()
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(STOP_SECONDS)
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)  # Its own session: any stub that outlived it.
+    process.wait()
+
+
+def _living_children(parent: int) -> set[str]:
+    children = set()
+    for file in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError):
+            state, parent_id = file.read_text().rpartition(")")[2].split()[:2]
+            if int(parent_id) == parent and state != "Z":
+                children.add(file.parent.name)
+    return children
+
+
+def _last_error(log: Path) -> str:
+    lines = log.read_text(errors="replace").splitlines()
+    errors = [line for line in lines if "failed to load" in line and line.startswith("E")]
+    return " ".join(errors[:1] or lines[-3:])

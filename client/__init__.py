@@ -1,0 +1,25 @@
+"""Call looktwice models: on a Triton server with `Client` or `AsyncClient`, or in process with `Embedded`."""
+
+from ..core.errors import InputError, LooktwiceError, ModelError
+from ..core.masks import Box
+from ..core.results import Classification, Failure, Finding, Inspection, Region
+from ..core.search import Support
+from .asynchronous import AsyncClient
+from .embedded import Embedded
+from .remote import Client
+
+__all__ = [
+    "AsyncClient",
+    "Box",
+    "Classification",
+    "Client",
+    "Embedded",
+    "Failure",
+    "Finding",
+    "InputError",
+    "Inspection",
+    "LooktwiceError",
+    "ModelError",
+    "Region",
+    "Support",
+]

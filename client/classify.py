@@ -1,0 +1,28 @@
+"""Classify images on a Triton server: `python client/classify.py IMAGE... --url HOST:PORT [--json]`."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from looktwice.client import Client, InputError, printing, protocol
+from looktwice.core import folders
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description='Answer each image with a label or "unknown".')
+    parser.add_argument("images", nargs="+", type=Path, metavar="IMAGE", help="a file, or a folder of them")
+    parser.add_argument("--url", default=protocol.DEFAULT_URL, help="the server's gRPC HOST:PORT")
+    parser.add_argument("--model", help="the model's name in the repository (default: classify)")
+    parser.add_argument("--json", action="store_true", help="print one JSON object a line")
+    arguments = parser.parse_args()
+    try:
+        paths = folders.expand(arguments.images)
+        with Client(arguments.url, arguments.model) as client:
+            return printing.print_classifications(paths, client.classify_many(paths), arguments.json)
+    except InputError as error:
+        printing.print_error(error)
+        return 2
+
+
+if __name__ == "__main__":
+    sys.exit(main())

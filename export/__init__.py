@@ -1,0 +1,1 @@
+"""Turn checkpoints into a Triton model repository."""

@@ -1,0 +1,1 @@
+"""The Triton models as readable files. Export completes a copy of them."""

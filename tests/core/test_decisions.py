@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from looktwice.core import instances
+from looktwice.core.cache import Cache
+from looktwice.core.classify import Classifier, ClassifierSettings
+from looktwice.core.errors import ModelError
+from looktwice.core.settings import Gate
+
+UNIT = st.floats(0, 1)
+SETTINGS = ClassifierSettings(["a", "b"], 2, None, [1, 0, 1, 0], 0.0, threshold=5.0)
+
+
+def test_the_second_pass_uses_the_winners_prompt_and_decides():
+    prompts = []
+
+    def run(graph, inputs):
+        prompts.append(inputs["prompt"].tolist())
+        logits = [[0, 3], [3, 0]] if len(prompts) == 1 else [[0, 4], [-2, 2]]
+        return {"logits": np.array(logits, float), "nearness": np.zeros(2)}
+
+    confirmed, refuted = Classifier(run, SETTINGS).classify([np.zeros((2, 2, 3), np.uint8)] * 2)
+    assert prompts == [[0, 0], [2, 1]]
+    assert (confirmed.label, confirmed.score) == ("b", 7)
+    assert (refuted.label, refuted.preliminary_class, refuted.best_class, refuted.score) == (None, "a", "b", 1)
+
+
+def test_nan_is_an_error():
+    def run(graph, inputs):
+        return {"logits": np.array([[9.0, 0]]), "nearness": np.array([np.nan])}
+
+    with pytest.raises(ModelError, match="NaN"):
+        Classifier(run, SETTINGS).classify([np.zeros((2, 2, 3), np.uint8)])
+
+
+@given(st.tuples(*[st.floats(0, 3)] * 3), UNIT, UNIT, UNIT)
+def test_the_reverse_pass_can_only_lower_the_confidence(powers, p_forward, p_reverse, iou):
+    gate = Gate(powers, 0.5)
+    assert 0 <= gate.confidence(p_forward, p_reverse, iou) <= gate.confidence(p_forward) <= 1
+
+
+def test_the_papers_gate_is_the_plain_product():
+    assert Gate((1, 1, 1), 0.18).confidence(0.977, 0.5, 0.048) == pytest.approx(0.977 * 0.5 * 0.048)
+
+
+def test_a_hint_keeps_every_sure_instance_and_no_faint_one():
+    chances = np.full((5, 20), 0.01)
+    chances[2, [2, 9, 16]] = 0.99, 0.82, 0.3
+    assert instances.hint(chances)[2, [2, 9, 16]].tolist() == [1, 1, 0]
+
+
+def test_an_explained_instance_is_dropped_and_another_stays():
+    chances, explained = np.zeros((3, 9)), np.zeros((3, 9), bool)
+    chances[1, [1, 2, 7]], explained[1, 1] = 0.9, True
+    assert np.flatnonzero(instances.unexplained(chances, 0.5, explained)[1]).tolist() == [7]
+
+
+def test_the_cache_forgets_what_was_used_longest_ago():
+    cache, made = Cache(limit=20), []
+    for key in "abacab":
+        cache.get(key, lambda key=key: made.append(key) or np.zeros(10, np.uint8))
+    assert made == list("abcb")

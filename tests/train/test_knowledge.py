@@ -1,0 +1,51 @@
+import gzip
+
+import pytest
+
+from looktwice.core.errors import InputError
+from looktwice.train.classifier import knowledge
+
+DUMP = """\
+/a/[1]\t/r/UsedFor\t/c/en/fire_truck/n\t/c/en/fighting_fires\t{"weight": 2.0}
+/a/[2]\t/r/HasA\t/c/en/station\t/c/en/fire_truck\t{"weight": 1.0, "surfaceText": "*[[A station]] has [[a fire truck]]"}
+/a/[3]\t/r/IsA\t/c/en/fire_truck\t/c/en/toy\t{"weight": 0.5}
+/a/[4]\t/r/Synonym\t/c/fr/camion\t/c/en/fire_truck\t{"weight": 2.0}
+/a/[5]\t/r/IsA\t/c/en/tabby_cat\t/c/en/pet\t{"weight": 2.0}
+"""
+
+
+def test_a_dump_gives_english_edges_in_both_directions_above_the_weight(tmp_path):
+    (dump := tmp_path / "assertions.csv.gz").write_bytes(gzip.compress(DUMP.encode()))
+    assert knowledge.gather(["Fire_Truck", "tabby, tabby cat", "SKU-4471"], [dump], 1.0) == {
+        "Fire_Truck": ["fire truck is used for fighting fires", "A station has a fire truck"],
+        "tabby, tabby cat": ["tabby cat is a pet"],
+        "SKU-4471": [],
+    }
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "nut: It is small, and round.\n",
+        '\ufeffclass,sentence\r\n\r\nNut,"It is small, and round."\r\n',
+        "nut;It is small, and round.;;\n",
+        "nut\tIt is small, and round.",
+    ],
+)
+def test_own_sentences_as_people_save_them(tmp_path, text):
+    (file := tmp_path / "own.csv").write_bytes(text.encode())
+    assert knowledge.gather(["nut"], [file], 1.0) == {"nut": ["It is small, and round."]}
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"), [(b"Just prose.", "no line has the form"), ("nut: é".encode("utf-16"), "UTF-8")]
+)
+def test_an_unusable_file_is_refused(tmp_path, data, cause):
+    (file := tmp_path / "own.txt").write_bytes(data)
+    with pytest.raises(InputError, match=cause):
+        knowledge.gather(["nut"], [file], 1.0)
+
+
+def test_the_official_dump_format(shared):
+    dump = shared("conceptnet") / "dump_sample" / "assertions.csv"
+    assert "Something you find on a test is hard questions" in knowledge.gather(["test"], [dump], 1.0)["test"]

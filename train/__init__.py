@@ -1,0 +1,1 @@
+"""Networks, training, calibration and evaluation. Everything here may use PyTorch."""

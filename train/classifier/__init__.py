@@ -1,0 +1,1 @@
+"""Open-set classification with visual prompts."""

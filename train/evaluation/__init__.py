@@ -1,0 +1,1 @@
+"""Measure a model through the interface that serves it. Nothing here needs PyTorch."""

@@ -1,0 +1,124 @@
+"""A table of support-query pairs, and a model's answers to it."""
+
+import csv
+import random
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
+
+from ...core import folders, images, masks
+from ...core.errors import InputError
+from ...core.results import Inspection
+from ...core.search import Support
+from ..parts import PartOf
+from .rates import Outcome
+
+COLUMNS = ("product", "defect", "kind", "support_image", "support_mask", "query_image", "query_mask")
+KINDS = ("positive", "good", "other_defect")
+
+Inspect = Callable[..., Inspection]  # `Client.inspect` or `Embedded.inspect`.
+
+
+@dataclass(frozen=True)
+class Pair:
+    """`query_mask` is None for a negative pair."""
+
+    product: str
+    defect: str
+    support: Path
+    support_mask: Path
+    query: Path
+    query_mask: Path | None
+
+
+def read_pairs(table: Path) -> list[Pair]:
+    """Paths are relative to the table."""
+    try:
+        lines = table.read_text(encoding="utf-8-sig").splitlines()
+        pairs = [_pair(table, number, row) for number, row in _rows(table, lines)]
+    except UnicodeError as error:
+        raise InputError(f"{table} is not UTF-8 text: save it as CSV UTF-8") from error
+    except (OSError, csv.Error) as error:
+        raise InputError(f"cannot read {table}: {error}") from error
+    if not pairs:
+        raise InputError(f"{table} has no pairs")
+    return pairs
+
+
+def choose_good(pair: Pair, count: int, part_of: PartOf) -> list[Path]:
+    """Up to `count` images from the `good` folder beside the support's, never of the query's part."""
+    folder = pair.support.parent.parent / "good"
+    if not count or not folder.is_dir():
+        return []
+    candidates = folders.list_images(folder)
+    random.Random(0).shuffle(candidates)
+    by_part = {part_of(path): path for path in candidates}
+    return [path for part, path in by_part.items() if part != part_of(pair.query)][:count]
+
+
+def answer_pairs(
+    inspect: Inspect, pairs: Sequence[Pair], part_of: PartOf, good: int = 0, threshold: float | None = None
+) -> Iterator[Outcome]:
+    """Each pair's outcome. Threshold 0 makes the model run both passes and return every mask."""
+    for pair in pairs:
+        examples = {
+            "supports": [Support(pair.support, pair.support_mask)],
+            "good": choose_good(pair, good, part_of),
+        }
+        with images.naming(pair.query):
+            if threshold is None:
+                threshold = inspect(pair.query, **examples).findings[0].threshold
+            (finding,) = inspect(pair.query, **examples, threshold=0.0).findings
+        overlap = None
+        if pair.query_mask and finding.mask is not None:
+            with images.naming(pair.query_mask):
+                overlap = masks.iou(
+                    finding.mask, masks.load(pair.query_mask, (len(finding.mask), finding.mask.shape[1]))
+                )
+        yield Outcome(
+            product=pair.product,
+            defect=pair.defect,
+            parts=(part_of(pair.support), part_of(pair.query)),
+            iou=overlap,
+            confidence=finding.confidence,
+            threshold=threshold,
+            factors=(finding.p_forward, finding.p_reverse or 0.0, finding.cycle_iou or 0.0),
+        )
+
+
+def _rows(table: Path, lines: list[str]) -> Iterator[tuple[int, dict[str, str]]]:
+    for start, line in enumerate(lines):
+        for delimiter in ",;\t":
+            header = [
+                cell.strip().casefold().replace(" ", "_") for cell in next(csv.reader([line], delimiter=delimiter), [])
+            ]
+            if set(COLUMNS) <= set(header):
+                for number, cells in enumerate(csv.reader(lines[start + 1 :], delimiter=delimiter), start + 2):
+                    if any(cell.strip() for cell in cells):
+                        yield (
+                            number,
+                            dict.fromkeys(COLUMNS, "") | dict(zip(header, map(str.strip, cells), strict=False)),
+                        )
+                return
+    raise InputError(f"{table} needs a header with the columns {', '.join(COLUMNS)}")
+
+
+def _pair(table: Path, number: int, row: dict[str, str]) -> Pair:
+    def file(column: str) -> Path:
+        path = table.parent / PureWindowsPath(row[column]).as_posix()
+        if not path.is_file():
+            raise InputError(f"{table}, line {number}: {column} {row[column]!r} is not a file")
+        return path
+
+    kind = row["kind"].casefold()
+    if kind not in KINDS:
+        raise InputError(f"{table}, line {number}: kind {row['kind']!r} is not one of {', '.join(KINDS)}")
+    query_mask = file("query_mask") if kind == "positive" else None
+    return Pair(
+        row["product"],
+        row["defect"],
+        file("support_image"),
+        file("support_mask"),
+        file("query_image"),
+        query_mask,
+    )

@@ -1,0 +1,1 @@
+"""The default one-shot segmenter: a frozen backbone and a small head."""

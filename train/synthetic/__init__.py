@@ -1,0 +1,1 @@
+"""Drawn products and defects. The default segmenter's head is trained on nothing else."""
