@@ -13,7 +13,7 @@ from looktwice.core.onnx_runner import OnnxRunner
 
 class TritonPythonModel:
     def initialize(self, args: dict[str, str]) -> None:
-        self.run = OnnxRunner({"model": Path(triton.get_model_dir(), args["model_version"], "model.onnx")})
+        self.run = OnnxRunner({"model": Path(triton.get_model_dir(), "model.onnx")})
 
     def execute(self, requests: list[Any]) -> list[Any]:
         return [self._answer(request) for request in requests]

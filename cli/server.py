@@ -6,6 +6,7 @@ That build has published vulnerabilities and no authentication, so every port is
 import ctypes
 import importlib.util
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -62,7 +63,7 @@ def serve(repository: Path, grpc_port: int = 0, http_port: int = 0, metrics_port
             Path(scratch, "triton.log"),
             Path(scratch).name,
         )
-        _link_backends(home, backends)
+        _copy_backends(home, backends)
         command = [
             str(home / "bin" / "tritonserver"),
             f"--model-repository={(repository / MODELS).resolve()}",
@@ -118,15 +119,15 @@ def _claim(*ports: int) -> list[int]:
             listener.close()
 
 
-def _link_backends(home: Path, backends: Path) -> None:
+def _copy_backends(home: Path, backends: Path) -> None:
     stub = home / "python_backend_stubs" / sysconfig.get_python_version() / "triton_python_backend_stub"
     if not stub.exists():
         raise LooktwiceError(f"this Triton does not support Python {sysconfig.get_python_version()}")
     for folder in ("python", "onnxruntime"):
         (backends / folder).mkdir(parents=True)
     for file in (stub, *(home / "backends" / "python").glob("*.*")):
-        (backends / "python" / file.name).symlink_to(file)
-    (backends / "onnxruntime" / "model.py").write_bytes(Path(__file__).with_name("onnxruntime_backend.py").read_bytes())
+        shutil.copy(file, backends / "python")  # Triton refuses a link that leaves its backend folder.
+    shutil.copy(Path(__file__).with_name("onnxruntime_backend.py"), backends / "onnxruntime" / "model.py")
 
 
 def _environment(home: Path) -> dict[str, str]:

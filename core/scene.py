@@ -82,13 +82,16 @@ class Scene:
         return earlier
 
     def outline(self, hint: np.ndarray) -> np.ndarray:
-        """How surely each pixel of the scaled image is in what `hint` points at, as uint8."""
-        whole = np.zeros(self.grid.scaled_size, np.uint8)
+        """How surely each pixel of the scaled image is in what `hint` points at, as uint8 up to 255."""
+        whole, parts = np.zeros(self.grid.scaled_size, np.uint8), []
         for view in self.views:
             if hint[view.tile.area].any():
                 inputs = {"pixels": view.pixels, "hint": hint[view.tile.area][None].astype(np.float32)}
                 part = scores(self.run("refine", inputs), "mask")[0]
-                whole[in_pixels(view.tile.own)] = 255 * part[in_pixels(view.tile.own_within)] + 0.5
+                parts.append((view.tile, part[in_pixels(view.tile.own_within)] + 1e-6))
+        surest = max(part.max() for _, part in parts)
+        for tile, part in parts:
+            whole[in_pixels(tile.own)] = part * (255 / surest) + 0.5
         return whole
 
 

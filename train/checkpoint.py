@@ -1,5 +1,6 @@
 """A checkpoint: `manifest.json` and `weights.safetensors`, complete without any download."""
 
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -39,6 +40,7 @@ class Checkpoint:
         with manifest.staged(folder, "checkpoint") as staging:
             save_model(self.network, str(staging / WEIGHTS))
             manifest.write(staging, "checkpoint", {**self.manifest, "network": self.network.describe()})
+            shutil.copymode(staging / manifest.FILE, staging / WEIGHTS)  # safetensors writes for the owner alone.
 
     def graphs(self) -> dict[str, Graph]:
         return self.network.graphs()

@@ -31,7 +31,7 @@ class Spread:
 
 # Typical of the fitting split's products.
 USUAL_NOVELTY = Spread(0.62, 0.05)
-USUAL_NAMED = Spread(-3.0, 1.5)
+USUAL_NAMED = Spread(-1.5, 0.75)
 DEFAULT_WIDTHS = 4.0  # `unknown` has logit 0, its default threshold, this far above the centre.
 
 

@@ -11,11 +11,11 @@ from .encoder import BACKBONE
 from .head import SHIPPED
 from .network import Segmenter
 
-# From `benchmarks/gate.py`, on the fitting split.
+# From `benchmarks/gate.py`: the best PES on the fitting split at a yield of 0.9 or more.
 GATES = {
-    "default": Gate((1.0, 0.25, 0.05), 0.7),
-    "paper": Gate((1.0, 1.0, 1.0), 0.2),
-    "off": Gate((1.0, 0.0, 0.0), 0.8),
+    "default": Gate((1.0, 0.25, 0.02), 0.816),
+    "paper": Gate((1.0, 1.0, 1.0), 0.433),
+    "off": Gate((1.0, 0.0, 0.0), 0.898),
 }
 
 

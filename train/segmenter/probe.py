@@ -8,6 +8,7 @@ from .encoder import WIDTH, spaces
 
 HIDDEN = 64
 REPEATS = 8  # The two distances are repeated, to be heard among hundreds of features.
+TEMPERATURE = 2.0  # Trained on hard negatives, the members are too sharp: masks would hold only a core.
 INPUTS = 2 * (WIDTH + 2 * REPEATS)
 
 
@@ -60,7 +61,7 @@ class Probe(nn.Module):
         channels = [(novelty(distance) * self.novelty_line[0] + self.novelty_line[1])[..., None]]
         if members:
             described = self.standardise(describe_cells(features, distance))
-            channels.insert(0, torch.stack([member(described) for member in members]).mean(dim=0))
+            channels.insert(0, torch.stack([member(described) for member in members]).mean(dim=0) / TEMPERATURE)
         return torch.cat(channels, dim=-1).permute(0, 3, 1, 2)
 
     def forward(self, features: torch.Tensor) -> tuple[torch.Tensor]:
