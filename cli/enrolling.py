@@ -55,7 +55,9 @@ def report(out: Path, document: Manifest, changes: Sequence[tuple[Path, str, str
                 f"Your threshold for {', '.join(lowered)} is under the calibrated one, so that yield will not hold."
             )
     else:
-        lines.append("Uncalibrated: too few different good images (11 are needed, and 23 for 95%). Thresholds are the defaults.")
+        lines.append(
+            "Uncalibrated: too few different good images (11 are needed, and 23 for 95%). Thresholds are the defaults."
+        )
     for name, threshold in document["settings"]["product"]["thresholds"].items():
         line = f"  {name}: threshold {threshold:.3g}"
         if name in training["expected_catch"]:

@@ -16,7 +16,7 @@ from .cache import Cache
 from .errors import InputError
 from .exposure import Exposure
 from .graphs import Handle, Run, scores
-from .scene import Cells, Scene
+from .scene import Cells, Scene, to_mask
 from .search import Search
 from .tiling import MAX_TILES, Grid, choose_scale, in_pixels
 
@@ -57,6 +57,7 @@ class Exemplar:
     prompt: Prompt
     good: Cells | None
     targets: Sequence[Target]
+    shade: int  # For `Scene.outline`, where it outlines the first support far better.
 
 
 @dataclass(frozen=True)
@@ -134,7 +135,8 @@ def prepare(run: Run, search: Search, cache: Cache, model_window: images.Window 
         share = NORMAL_CELLS // (len(search.good) + len(marked))
         good = _good_cells((scene(data, scales[name]) for data in search.good), share)
         prompt = make_prompt([(s, s.grid.cover(mask)) for s, mask in scenes], good)
-        exemplars.append(Exemplar(name, scales[name], prompt, good, [_target(*s) for s in scenes[:RESTORED_SUPPORTS]]))
+        targets = [_target(*pair) for pair in scenes[:RESTORED_SUPPORTS]]
+        exemplars.append(Exemplar(name, scales[name], prompt, good, targets, _shade(targets[0])))
     shown = [
         *(item for marked in marks.values() for item in marked.items()),
         *((data, None) for data in search.good),
@@ -173,3 +175,17 @@ def _target(scene: Scene, mask: np.ndarray) -> Target:
     for view in views:
         within[in_pixels(view.tile.own)] = True
     return Target(replace(scene, views=views), scaled & within)
+
+
+def _shade(target: Target) -> int:
+    """The refiner leaves a margin, as most people do. Round a hairline, that margin outweighs the defect."""
+    cover = target.scene.grid.cover(target.mask)
+    hint = (cover / (0.7 * cover.max())).clip(max=1)
+
+    def overlap(shade: int) -> float:
+        return masks.iou(to_mask(target.scene.outline(hint, shade)), target.mask)
+
+    if (plain := overlap(0)) >= 0.5:
+        return 0
+    narrowed, shade = max((overlap(shade), shade) for shade in (-1, 1))
+    return shade if narrowed > 1.25 * plain else 0

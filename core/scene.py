@@ -10,6 +10,7 @@ Its graphs, where a tile is h x w cells and H x W pixels:
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
 from .graphs import Handle, Run, scores
@@ -81,13 +82,18 @@ class Scene:
             earlier = Cells(self.run("gather", inputs)["cells"], len(index))
         return earlier
 
-    def outline(self, hint: np.ndarray) -> np.ndarray:
-        """How surely each pixel of the scaled image is in what `hint` points at, as uint8 up to 255."""
+    def outline(self, hint: np.ndarray, shade: int = 0) -> np.ndarray:
+        """How surely each pixel of the scaled image is in what `hint` points at, as uint8 up to 255.
+
+        A `shade` of -1 or 1 narrows that to the pixels darker, or brighter, than their surroundings.
+        """
         whole, parts = np.zeros(self.grid.scaled_size, np.uint8), []
         for view in self.views:
             if hint[view.tile.area].any():
                 inputs = {"pixels": view.pixels, "hint": hint[view.tile.area][None].astype(np.float32)}
                 part = scores(self.run("refine", inputs), "mask")[0]
+                if shade:
+                    part = part * _standing_out(view.pixels[0], shade)
                 parts.append((view.tile, part[in_pixels(view.tile.own_within)] + 1e-6))
         surest = max(part.max() for _, part in parts)
         for tile, part in parts:
@@ -98,3 +104,10 @@ class Scene:
 def to_mask(outline: np.ndarray) -> np.ndarray:
     """Relative to the surest pixel, so that whatever is reported has a mask."""
     return outline > MASK_LEVEL * outline.max()
+
+
+def _standing_out(rgb: np.ndarray, shade: int) -> np.ndarray:
+    """1 where a pixel has half the contrast of the strongest one nearby, and little elsewhere."""
+    grey = cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)
+    contrast = shade * (grey.astype(np.float32) - cv2.medianBlur(grey, 21))
+    return np.where(contrast > cv2.dilate(contrast, np.ones((15, 15), np.uint8)) / 2, 1, MASK_LEVEL / 3)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+from scipy.special import logit
 
 from ..core import enrolled, images, masks
 from ..core.classify import Classifier
@@ -61,10 +62,11 @@ def _answer(folder: Path, decider: Classifier | Inspector) -> tuple[dict[str, fl
         return {f"{index} {answer.best_class}": answer.score for index, answer in enumerate(answers)}, []
     search = make_search([(support, folder / "support-mask.png")], threshold=0.0)
     (finding,) = decider.inspect(query, search).findings
-    scores = {"p_forward": finding.p_forward, "p_reverse": finding.p_reverse or 0.0}
+    # Chances saturate, and would hide a difference. A logit's tenth is about as sensitive as a chance near 0.9.
+    chances = {"p_forward": finding.p_forward, "p_reverse": finding.p_reverse or 0.0}
+    scores = {name: float(logit(chance)) / 10 for name, chance in chances.items()}
     if product := decider.settings.product:
         logits = enrolled.survey(Scene.encode(decider.run, images.load(query), 1.0), Controls()).logits
-        # Logits rather than chances, which saturate on an image so unlike the product.
         scores |= {
             f"enrolled {name}": float(cells.mean()) for name, cells in zip(product.thresholds, logits, strict=True)
         }

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from looktwice.core import instances
+from looktwice.core import cycle, instances
 from looktwice.core.cache import Cache
 from looktwice.core.classify import Classifier, ClassifierSettings
 from looktwice.core.errors import ModelError
@@ -62,3 +62,16 @@ def test_the_cache_forgets_what_was_used_longest_ago():
     for key in "abacab":
         cache.get(key, lambda key=key: made.append(key) or np.zeros(10, np.uint8))
     assert made == list("abcb")
+
+
+@pytest.mark.parametrize("typical", [-3.5, -2, -1])
+def test_more_tiles_do_not_mean_more_false_alarms(typical):
+    def false_alarms(tiles):
+        peaks = np.random.default_rng(0).gumbel(typical, 1, (3000, tiles))
+        return np.mean([frame.max() - cycle.crowding(frame, tiles * cycle.FULL_ODDS_CELLS) > 1.5 for frame in peaks])
+
+    assert false_alarms(50) < max(false_alarms(1), 0.02) + 0.015
+
+
+def test_a_quiet_surface_keeps_its_odds():
+    assert cycle.crowding([-6.0] * 49 + [3.0], 60_000) == 0

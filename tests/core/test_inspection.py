@@ -50,7 +50,7 @@ def test_a_good_image_teaches_that_a_mark_is_harmless(embedded, rng):
     assert informed.p_forward < alone.p_forward
 
 
-@pytest.mark.parametrize(("height", "width"), [(6, 6), (60, 2)], ids=["spot", "scratch"])
+@pytest.mark.parametrize(("height", "width"), [(6, 6), (2, 60)], ids=["spot", "scratch"])
 def test_tiny_defects_survive_on_a_seam_and_in_the_last_column(embedded, rng, height, width):
     size = (256, 4096)
     grid = Grid(size, 1)
@@ -66,6 +66,13 @@ def test_tiny_defects_survive_on_a_seam_and_in_the_last_column(embedded, rng, he
     assert finding.mask.shape == size
     assert all(finding.mask[110 : 110 + height, x : x + width].any() for x in places)
     assert masks.iou(finding.mask, truth) >= 0.3
+
+
+def test_identical_cells_give_no_nan(embedded):
+    support, good = np.full((2, *SIZE), 180, np.uint8)
+    support[80:110, 60:100] = 40
+    answers = embedded.inspect_many([support, good], [(support, support < 100)], both_passes=True)
+    assert [answer.verdict for answer in answers] == ["fail", "pass"]
 
 
 def test_each_image_is_encoded_once(repository, rng):

@@ -166,9 +166,12 @@ class Enrolment:
                 scales[name].append(choose_scale(size, masks.thickness(mask)))
         return parts, images.find_window(extremes), max(map(statistics.median_high, scales.values()))
 
+    def _rgb(self, sample: Sample) -> np.ndarray:
+        return images.to_rgb(images.load(sample.path), self.window)
+
     def _scene(self, sample: Sample) -> Scene:
         with images.naming(sample.path):
-            return Scene.encode(self.runner, images.to_rgb(images.load(sample.path), self.window), self.scale)
+            return Scene.encode(self.runner, self._rgb(sample), self.scale)
 
     def _lessons(
         self, samples: Sequence[Sample], parts: Sequence[str], held_out: set[str]
@@ -203,15 +206,26 @@ class Enrolment:
         normal = np.reshape(peaks, (-1, len(self.defects) + 1))[good if sum(good) >= 3 else slice(None)]
         if len({lesson.part for lesson in lessons if lesson.reference}) < 2:
             normal, typical = normal[:0], [thresholds.USUAL_NOVELTY.centre]
-        novelty = thresholds.Spread.of(normal[:, -1], thresholds.USUAL_NOVELTY)
+        usual = thresholds.USUAL_NOVELTY
+        if len(np.unique(normal[:, -1])) < 3:
+            first = next(index for index, lesson in enumerate(lessons) if lesson.reference)
+            usual = replace(usual, centre=self._turned_novelty(learned, lessons[first], samples[first]))
+        novelty = thresholds.Spread.of(normal[:, -1], usual)
         named = thresholds.Spread.of(normal[:, :-1].max(axis=1, initial=-np.inf), thresholds.USUAL_NAMED)
         slope, offset = 1 / novelty.width, -novelty.centre / novelty.width - thresholds.DEFAULT_WIDTHS
         learned.probe.novelty_line.copy_(torch.tensor([slope, offset]))
         return named, slope * max(STRANGER * max(typical), LEAST_STRANGE) + offset
 
+    @torch.no_grad()
+    def _turned_novelty(self, learned: Learned, lesson: Lesson, sample: Sample) -> float:
+        """With too few parts to compare, a reference turned by 180 degrees stands in for another good part."""
+        scene = Scene.encode(self.runner, np.rot90(self._rgb(sample), 2).copy(), self.scale)
+        logits = scene.assemble(lambda view: learned.probe(torch.from_numpy(view.features))[0][0].numpy())
+        return float(logits[-1, np.rot90(lesson.clear, 2)].max())
+
     def _score(self, sample: Sample, named: thresholds.Spread, exposure: Exposure, strangest: float) -> float:
         surveyed = enrolled.survey(self._scene(sample), self.request.controls)
-        if exposure.fault(images.to_rgb(images.load(sample.path), self.window)) or surveyed.strangeness > strangest:
+        if exposure.fault(self._rgb(sample)) or surveyed.strangeness > strangest:
             raise InputError(f"{sample.path} is among the good images, but is blank or shows something else: remove it")
         return float(thresholds.joint_scores(surveyed.peaks[None], named)[0])
 

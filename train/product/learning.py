@@ -14,7 +14,7 @@ from ..fitting import minimise
 from ..progress import track
 from ..runner import mixed_precision
 from ..segmenter.encoder import WIDTH
-from ..segmenter.probe import REPEATS, Probe, describe_cells, distances
+from ..segmenter.probe import REPEATS, Probe, distances
 from .splits import FOLDS
 
 BANK = 8192  # However many images there are, so a request's cost is bounded.
@@ -59,14 +59,16 @@ def learn(lessons: Sequence[Lesson]) -> Learned:
     bank, owners = _choose_bank(lessons)
     probe = Probe(defects, len(bank), FOLDS if defects else 0)
     probe.bank.copy_(bank)
-    measured, rows = [], []
+    measured = []
     for lesson in track(lessons, "Measuring"):
         scene, others = lesson.scene(), bank[owners != lesson.part]
         with mixed_precision(bank.device):
             measured.append([distances(_features(view), others if len(others) else bank) for view in scene.views])
-        if defects:
-            rows += _rows(lesson, scene, measured[-1], len(lessons))
+    probe.usual_distance.copy_(
+        torch.cat([tile.flatten(0, 2)[::7] for tiles in measured for tile in tiles]).median(0)[0]
+    )
     if defects:
+        rows = [row for pair in zip(lessons, measured, strict=True) for row in _rows(probe, *pair, len(lessons))]
         inputs, targets, weights, folds = map(torch.cat, zip(*rows, strict=True))
         rows.clear()
         typical = inputs[:: max(1, len(inputs) // 20_000)].float()
@@ -109,7 +111,7 @@ def _choose_bank(lessons: Sequence[Lesson]) -> tuple[torch.Tensor, torch.Tensor]
 
 
 def _rows(
-    lesson: Lesson, scene: Scene, measured: Sequence[torch.Tensor], lessons: int
+    probe: Probe, lesson: Lesson, measured: Sequence[torch.Tensor], lessons: int
 ) -> Iterator[tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]]:
     """Inputs, targets, sampling weights and folds for a share of a lesson's cells."""
     # A thin defect never fills a cell, so the target is relative to the fullest one.
@@ -119,10 +121,10 @@ def _rows(
     marked = thinned(marked, max(8, 2 * DEFECT_ROWS // lessons))
     share = max(8, NORMAL_ROWS // lessons)
     chosen = marked | thinned(bare & ~lesson.clear, share // 8) | thinned(bare, share)
-    for view, distance in zip(scene.views, measured, strict=True):
+    for view, distance in zip(lesson.scene().views, measured, strict=True):
         targets = torch.from_numpy(target[:, *view.tile.own][:, chosen[view.tile.own]].T)
         weights = targets.amax(dim=1) / max(1e-6, float(target.max(axis=0)[marked].sum()))  # Each image weighs alike.
-        inputs = _own(chosen, view, describe_cells(_features(view), distance)).half()
+        inputs = _own(chosen, view, probe.describe(_features(view), distance)).half()
         yield inputs, targets, weights, torch.full((len(targets),), lesson.fold)
 
 

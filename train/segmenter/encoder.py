@@ -17,7 +17,8 @@ POSITION_DIRECTIONS = 48
 
 
 def unit(vectors: torch.Tensor) -> torch.Tensor:
-    return vectors * (vectors.square().sum(dim=-1, keepdim=True) + 1e-12).rsqrt()
+    # Clamped, since the exporter takes the addition of a tiny constant for a no-op and drops it.
+    return vectors * vectors.square().sum(dim=-1, keepdim=True).clamp(min=1e-12).rsqrt()
 
 
 def spaces(features: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

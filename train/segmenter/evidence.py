@@ -83,7 +83,7 @@ def compare(
             2 * _along(unit(centred), direction),
             _along(white, direction) / separation,
             adapted / separation,
-            adapted / (adapted.square().mean(dim=1, keepdim=True).add(1e-12).sqrt() + 1e-3) / 8,
+            adapted / (adapted.square().mean(dim=1, keepdim=True).clamp(min=1e-12).sqrt() + 1e-3) / 8,
             (cells @ defect.T).amax(dim=-1),
             2 * _along(unit(left), unit(signature)),
             2 * _along(unit(left_within), unit(signature)),
@@ -106,7 +106,7 @@ MAPS = 2 * NOVELTY_MAPS + 2 * LIKENESS_MAPS + SCALARS
 
 
 def _length(vectors: torch.Tensor) -> torch.Tensor:
-    return (vectors.square().sum(dim=-1) + 1e-8).sqrt()
+    return vectors.square().sum(dim=-1).clamp(min=1e-8).sqrt()
 
 
 def _along(vectors: torch.Tensor, direction: torch.Tensor) -> torch.Tensor:
@@ -120,7 +120,7 @@ def _adapt(centred: torch.Tensor, direction: torch.Tensor) -> torch.Tensor:
     for _ in range(CONJUGATE_STEPS):
         applied = search + (_along(centred, search)[:, None] @ centred)[:, 0] / centred.shape[1]
         error = remainder.square().sum(dim=1, keepdim=True)
-        stride = error / ((search * applied).sum(dim=1, keepdim=True) + 1e-8)
+        stride = error / (search * applied).sum(dim=1, keepdim=True).clamp(min=1e-8)
         solution, remainder = solution + stride * search, remainder - stride * applied
-        search = remainder + remainder.square().sum(dim=1, keepdim=True) / (error + 1e-8) * search
+        search = remainder + remainder.square().sum(dim=1, keepdim=True) / error.clamp(min=1e-8) * search
     return solution

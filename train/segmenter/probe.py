@@ -23,12 +23,6 @@ def surroundings(maps: torch.Tensor) -> torch.Tensor:
     return functional.avg_pool2d(maps.permute(0, 3, 1, 2), 3, 1, 1, count_include_pad=False).permute(0, 2, 3, 1)
 
 
-def describe_cells(features: torch.Tensor, distance: torch.Tensor) -> torch.Tensor:
-    """[B, h, w, INPUTS]."""
-    own = torch.cat([features, *[distance] * REPEATS], dim=-1)
-    return torch.cat([own, surroundings(own)], dim=-1)
-
-
 def novelty(distance: torch.Tensor) -> torch.Tensor:
     """[B, h, w]. Smoothed, since one odd cell is common on good parts."""
     return (distance + surroundings(distance)).mean(dim=-1) / 2
@@ -38,6 +32,7 @@ class Probe(nn.Module):
     """The mean of a few small perceptrons, each of which was trained without one fold of the parts."""
 
     bank: torch.Tensor
+    usual_distance: torch.Tensor
     mean: torch.Tensor
     gain: torch.Tensor
     novelty_line: torch.Tensor  # The slope and offset that turn novelty into a logit.
@@ -46,12 +41,18 @@ class Probe(nn.Module):
         super().__init__()
         self.shape = {"defects": defects, "bank": bank, "members": members}
         self.register_buffer("bank", torch.zeros(bank, WIDTH))
+        self.register_buffer("usual_distance", torch.zeros(2))
         self.register_buffer("mean", torch.zeros(INPUTS))
         self.register_buffer("gain", torch.ones(INPUTS))
         self.register_buffer("novelty_line", torch.tensor([1.0, 0.0]))
         self.members = nn.ModuleList(
             nn.Sequential(nn.Linear(INPUTS, HIDDEN), nn.GELU(), nn.Linear(HIDDEN, defects)) for _ in range(members)
         )
+
+    def describe(self, features: torch.Tensor, distance: torch.Tensor) -> torch.Tensor:
+        """[B, h, w, INPUTS]. A copy of a reference is nearer to it than any cell in training, hence the floor."""
+        own = torch.cat([features, *[distance.maximum(self.usual_distance)] * REPEATS], dim=-1)
+        return torch.cat([own, surroundings(own)], dim=-1)
 
     def standardise(self, described: torch.Tensor) -> torch.Tensor:
         return (described - self.mean) * self.gain
@@ -60,7 +61,7 @@ class Probe(nn.Module):
         """[B, defects + 1, h, w]."""
         channels = [(novelty(distance) * self.novelty_line[0] + self.novelty_line[1])[..., None]]
         if members:
-            described = self.standardise(describe_cells(features, distance))
+            described = self.standardise(self.describe(features, distance))
             channels.insert(0, torch.stack([member(described) for member in members]).mean(dim=0) / TEMPERATURE)
         return torch.cat(channels, dim=-1).permute(0, 3, 1, 2)
 
