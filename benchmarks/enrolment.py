@@ -86,6 +86,13 @@ def resplit(product: str) -> None:
     print(f"{product}: promised {promised:.1%}, reached {reached:.1%}, over {len(results)} resplits")
 
 
+def foreign(product: str) -> None:
+    inspect = common.inspect_with(common.cached_inspector(checkpoint(product)))
+    others = [samples("test", other)[index] for other in (*WITH_GOOD, "steel") if other != product for index in (0, -1)]
+    verdicts = [inspect(sample.path).verdict for sample in others]
+    print(f"{product}: {verdicts.count('fail')} of {len(verdicts)} frames of other products fail")
+
+
 def unseen(product: str) -> None:
     source = common.data("defects") / "fit" / product
     for defect in sorted(folder.name for folder in (source / "masks").iterdir()):
@@ -110,6 +117,7 @@ def main() -> None:
     print_rates(summarise(outcomes("steel")), as_json=False)
     for product in WITH_GOOD:
         resplit(product)
+        foreign(product)
 
 
 if __name__ == "__main__":

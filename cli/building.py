@@ -8,12 +8,12 @@ import typer
 
 from . import options
 
-Checkpoint = Annotated[Path, typer.Option(metavar="CHECKPOINT", help="The folder to write.")]
+Out = Annotated[Path, typer.Option(metavar="CHECKPOINT", help="The folder to write.")]
 
 
 def classifier(
     images: Annotated[Path, typer.Argument(help="A folder with one folder of images for each class.")],
-    out: Checkpoint,
+    out: Out,
     classes: Annotated[str | None, typer.Option(metavar="A,B,C", help="Use only these folders.")] = None,
     backbone: Annotated[
         str, typer.Option(metavar="ID", help="A transformers or timm/... model, by name or folder.")
@@ -52,7 +52,7 @@ def classifier(
 
 def enroll(
     product: Annotated[Path, typer.Argument(help="A product's folder, or a COCO file.")],
-    out: Checkpoint,
+    out: Out,
     segmenter: Annotated[
         Path | None,
         typer.Option(metavar="CHECKPOINT", help="Build on this segmenter, not on the default one."),
@@ -75,15 +75,19 @@ def enroll(
 ) -> None:
     """Turn a product's marked and good images into named defects with a calibrated yield."""
     from ..core import folders, manifest
+    from ..train.checkpoint import Checkpoint
+    from ..train.product.changes import changed_verdicts
     from ..train.product.enrolment import Enrolment, Request
     from . import enrolling
 
     manifest.check_replaceable(out, "checkpoint")
+    previous = None if manifest.is_vacant(out) else Checkpoint.load(out)
     others = folders.expand(compare or [])
     controls, overrides = enrolling.controls(ignore or [], min_area), enrolling.overrides(threshold or [])
     enrolment = Enrolment(product, Request(yield_, parts, controls, overrides, seed), segmenter, options.cache_home())
     checkpoint = enrolment.run()
-    changes = None if manifest.is_vacant(out) else enrolment.changes(out, checkpoint, others)
+    saved = list(dict.fromkeys([*(sample.path for sample in enrolment.product.samples), *others]))
+    changes = previous and changed_verdicts(previous, checkpoint, saved, options.cache_home())
     checkpoint.save(out)
     enrolling.report(out, checkpoint.manifest, changes)
 

@@ -73,13 +73,11 @@ class Classifier:
                     model=self.model,
                     release=self.release,
                     known=bool(score >= settings.threshold),
-                    best_class=settings.classes[best],
-                    preliminary_class=settings.classes[preliminary],
+                    best_class=settings.classes[int(best)],
+                    preliminary_class=settings.classes[int(preliminary)],
                     score=float(score),
                     threshold=settings.threshold,
                 )
-                for score, best, preliminary in zip(
-                    combined, passes.best.tolist(), passes.preliminary.tolist(), strict=True
-                )
+                for score, best, preliminary in zip(combined, passes.best, passes.preliminary, strict=True)
             ]
         return answers

@@ -137,11 +137,8 @@ def prepare(run: Run, search: Search, cache: Cache, model_window: images.Window 
         prompt = make_prompt([(s, s.grid.cover(mask)) for s, mask in scenes], good)
         targets = [_target(*pair) for pair in scenes[:RESTORED_SUPPORTS]]
         exemplars.append(Exemplar(name, scales[name], prompt, good, targets, _shade(targets[0])))
-    shown = [
-        *(item for marked in marks.values() for item in marked.items()),
-        *((data, None) for data in search.good),
-    ]
-    exposure = Exposure.weakest(Exposure.of(images.to_rgb(pictures[data], window), mask) for data, mask in shown)
+    shown = (item for marked in marks.values() for item in marked.items())
+    exposure = Exposure.summary(Exposure.of(images.to_rgb(pictures[data], window), mask) for data, mask in shown)
     return Examples(exemplars, window, exposure)
 
 

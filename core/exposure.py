@@ -1,12 +1,14 @@
 """Notice a frame that shows nothing: a dead lamp, a covered lens, a blinded sensor."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import astuple, dataclass
 
 import cv2
 import numpy as np
 
 THUMBNAIL = (96, 96)  # Averaging down to this removes sensor noise, which would pass for contrast.
+
+Pick = Callable[[Sequence[float]], float]
 
 
 @dataclass(frozen=True)
@@ -28,14 +30,13 @@ class Exposure:
         return cls(float(low), float(high), float(high - low))
 
     @classmethod
-    def weakest(cls, exposures: Iterable["Exposure"]) -> "Exposure":
-        """The extremes that usable pictures have reached."""
-        shadows, highlights, contrasts = zip(*((e.shadows, e.highlights, e.contrast) for e in exposures), strict=True)
-        return cls(max(shadows), min(highlights), min(contrasts))
+    def summary(cls, exposures: Iterable["Exposure"], high: Pick = max, low: Pick = min) -> "Exposure":
+        """By default, the extremes that these pictures have reached."""
+        shadows, highlights, contrasts = zip(*map(astuple, exposures), strict=True)
+        return cls(high(shadows), low(highlights), low(contrasts))
 
-    def fault(self, rgb: np.ndarray) -> str | None:
+    def fault(self, frame: "Exposure") -> str | None:
         """What is wrong with a frame, next to pictures of this exposure."""
-        frame = Exposure.of(rgb)
         if frame.highlights < 0.12 * self.highlights:
             return "black"
         if frame.shadows >= 250 > self.shadows + 10:

@@ -7,6 +7,7 @@ import numpy as np
 from . import cycle, enrolled, exemplars, images
 from .cache import Cache
 from .errors import InputError
+from .exposure import Exposure
 from .graphs import Run
 from .results import Finding, Inspection
 from .scene import Scene
@@ -45,7 +46,7 @@ class Inspector:
         findings = list(self._one_shot(pixels, encoded, search)) if search.support_images else []
         if wants_enrolled and product:
             rgb = images.to_rgb(pixels, self.settings.window)
-            scene = None if product.exposure.fault(rgb) else encoded(product.scale, self.settings.window)
+            scene = None if product.exposure.fault(Exposure.of(rgb)) else encoded(product.scale, self.settings.window)
             findings += enrolled.look(scene, (rgb.shape[0], rgb.shape[1]), product, search.defects, search.threshold)
         return Inspection(self.model, self.release, tuple(findings))
 
@@ -53,7 +54,7 @@ class Inspector:
         examples = self._cache.get(
             search.key, lambda: exemplars.prepare(self.run, search, self._cache, self.settings.window)
         )
-        if fault := examples.exposure.fault(images.to_rgb(pixels, examples.window)):
+        if fault := examples.exposure.fault(Exposure.of(images.to_rgb(pixels, examples.window))):
             raise InputError(f"the frame is {fault} next to the supports: check the lamp, the lens and the exposure")
         gate = self.settings.gates[search.gate or "default"]
         threshold = gate.threshold if search.threshold is None else search.threshold

@@ -99,3 +99,10 @@ def test_enrolling_again_reuses_encodings_and_lists_changed_verdicts(looktwice, 
     said = looktwice("enroll", product, "--out", tmp_path / "out", *deaf).stdout
     assert f"{product / 'images' / 'stain' / '0.png'}: fail -> pass" in said
     assert {file.name: file.stat().st_ino for file in encodings.iterdir()} == before
+
+
+def test_a_black_frame_among_the_good_images_is_refused(product, tmp_path, write_image):
+    copy = shutil.copytree(product, tmp_path / "product")
+    write_image(np.zeros(SIZE, np.uint8), copy / "images" / "good" / "lamp.png")
+    with pytest.raises(InputError, match=r"lamp\.png is black"):
+        Enrolment(copy, Request(), None, tmp_path)

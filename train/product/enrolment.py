@@ -1,42 +1,36 @@
-"""From a product's folder to a checkpoint with named defects and calibrated thresholds."""
+"""From a product to a checkpoint with named defects and calibrated thresholds."""
 
-import hashlib
-import statistics
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 
-from ...core import enrolled, images, instances, masks
+from ...core import enrolled, instances, masks
 from ...core.errors import InputError
-from ...core.exposure import Exposure
-from ...core.repository import make_decider
 from ...core.scene import Scene
-from ...core.search import Search
 from ...core.settings import UNKNOWN, Controls, InspectorSettings, ProductSettings
-from ...core.tiling import Grid, choose_scale
 from .. import calibration
 from ..checkpoint import Checkpoint
 from ..evaluation.rates import CATCH_IOU
 from ..parts import part_namer
-from ..progress import track
+from ..progress import console, track
 from ..segmenter.default import default_checkpoint
 from ..segmenter.network import Segmenter
 from . import splits, thresholds
 from .encodings import CachingRunner
-from .layouts import read_product
 from .learning import Learned, Lesson, learn
+from .product import Product
 from .sample import Sample
 
 # A frame shows something else when its typical cell is this much further from normal than in any image
 # of the product, and at least this far.
 STRANGER = 1.15
 LEAST_STRANGE = 0.6
+
+Lessons = Mapping[Sample, Lesson]
 
 
 @dataclass(frozen=True)
@@ -49,21 +43,14 @@ class Request:
 
 
 class Enrolment:
-    """Reads and checks the whole product on construction, before any long work."""
-
-    def __init__(self, product: Path, request: Request, segmenter: Path | None, cache: Path) -> None:
+    def __init__(self, root: Path, request: Request, segmenter: Path | None, cache: Path) -> None:
         if not 0 < request.yield_ < 1:
             raise InputError(f"the yield must lie between 0 and 1, not {request.yield_}")
-        self.request, self.cache, self.samples = request, cache, read_product(product)
-        self.counts = Counter(defect for sample in self.samples for defect in sample.defects)
-        self.defects = sorted(self.counts)
-        if UNKNOWN in self.defects:
-            raise InputError(f"{UNKNOWN!r} is the name of whatever was not enrolled: rename that defect")
-        if strangers := set(request.overrides) - {*self.defects, UNKNOWN}:
-            raise InputError(
-                f"there is no defect {strangers.pop()!r}; there are: {', '.join([*self.defects, UNKNOWN])}"
-            )
-        self.parts, self.window, self.scale = self._look_over()
+        self.request, self.cache = request, cache
+        self.product = Product(root, part_namer(request.parts), request.controls)
+        self.names = [*self.product.defects, UNKNOWN]
+        if strangers := set(request.overrides) - set(self.names):
+            raise InputError(f"there is no defect {strangers.pop()!r}; there are: {', '.join(self.names)}")
         self.base = Checkpoint.load(segmenter) if segmenter else default_checkpoint()
         if not isinstance(self.base.network, Segmenter):
             raise InputError(f"{segmenter} is a classifier, not a segmenter")
@@ -71,145 +58,85 @@ class Enrolment:
         self.runner = CachingRunner(self.network, cache)
 
     def run(self) -> Checkpoint:
-        torch.manual_seed(self.request.seed)
-        held_out = splits.calibrating_parts(self.samples, self.parts, self.request.yield_, self.request.seed)
-        calibrating, taught, parts = {}, [], []
-        for sample, part in zip(self.samples, self.parts, strict=True):
-            if part in held_out and not sample.defects:
-                calibrating[sample] = part
-            else:
-                taught.append(sample)
-                parts.append(part)
-        lessons, exposure = self._lessons(taught, parts, held_out)
-        learned = learn(lessons)
-        named, strangest = self._standardise(learned, lessons, taught)
+        product, request = self.product, self.request
+        torch.manual_seed(request.seed)
+        held_out = splits.calibrating_parts(
+            list(product.parts), [*product.parts.values()], request.yield_, request.seed
+        )
+        calibrating = {s: part for s, part in product.parts.items() if part in held_out and not s.defects}
+        lessons = self._lessons([sample for sample in product.parts if sample not in calibrating], held_out)
+        learned = learn(list(lessons.values()))
+        named, strangest = self._standardise(learned, lessons)
         self.network.probe = learned.probe
         self.runner = CachingRunner(self.network, self.cache)
 
-        scores = np.array([self._score(s, named, exposure, strangest) for s in track(calibrating, "Calibrating")])
-        level, supported = thresholds.calibrate(scores, np.array([*calibrating.values()]), self.request.yield_) or (
-            None,
-            None,
-        )
-        logits = (
-            np.zeros(len(self.defects) + 1) if level is None else thresholds.as_logits(level, named, len(self.defects))
-        )
-        levels = dict(zip([*self.defects, UNKNOWN], instances.sigmoid(logits).tolist(), strict=True))
-        product = ProductSettings(
-            self.scale,
-            levels | dict(self.request.overrides),
-            level is not None,
-            exposure,
-            strangest,
-            self.request.controls,
+        peaks, strangest = self._survey_held_out(list(calibrating), strangest)
+        scores = thresholds.joint_scores(peaks, named)
+        calibrated = thresholds.calibrate(scores, np.array([*calibrating.values()]), request.yield_)
+        logits, supported = np.zeros(len(self.names)), None
+        if calibrated:
+            logits, supported = thresholds.as_logits(calibrated[0], named, len(product.defects)), calibrated[1]
+        levels = dict(zip(self.names, instances.sigmoid(logits).tolist(), strict=True))
+        chosen = levels | dict(request.overrides)
+        enrolled_as = ProductSettings(
+            product.scale, chosen, bool(calibrated), product.exposure, strangest, request.controls
         )
         report = {
             "segmenter": self.base.manifest["training"].get("segmenter", self.base.manifest["training"]),
-            "seed": self.request.seed,
-            "marked_images": dict(self.counts),
-            "reference_images": sum(not sample.defects for sample in taught),
+            "seed": request.seed,
+            "marked_images": dict(product.counts),
+            "reference_images": sum(not sample.defects for sample in lessons),
             "calibration_images": len(calibrating),
             "calibration_parts": len(held_out),
-            "requested_yield": self.request.yield_,
+            "requested_yield": request.yield_,
             "supported_yield": supported,
             "yield_lower_bound": supported and calibration.lower_bound(supported, len(held_out)),
-            "lowered_thresholds": [name for name, level in self.request.overrides.items() if level < levels[name]],
-            "expected_catch": self._expected_catch(learned, lessons, taught, product),
+            "lowered_thresholds": [name for name in self.names if chosen[name] < levels[name]],
+            "expected_catch": self._expected_catch(learned, lessons, enrolled_as),
             "named_spread": asdict(named),
         }
-        settings = replace(
-            InspectorSettings.from_json(self.base.manifest["settings"]), window=self.window, product=product
-        )
+        gates = InspectorSettings.from_json(self.base.manifest["settings"]).gates
+        settings = InspectorSettings(gates, product.window, enrolled_as)
         self.runner.trim()
         return Checkpoint(self.network, {"task": "inspect", "settings": asdict(settings), "training": report})
 
-    def changes(self, old: Path, new: Checkpoint, others: Sequence[Path]) -> list[tuple[Path, str, str]] | None:
-        """The product's and the other images whose verdict differs: (image, old, new). None if `old` has no product."""
-        before = Checkpoint.load(old)
-        if not isinstance(before.network, Segmenter) or not before.network.probe:
-            return None
-        inspectors: list[Any] = [
-            make_decider(before.manifest, CachingRunner(before.network, self.cache)),
-            make_decider(new.manifest, self.runner),
-        ]
-
-        def verdict(inspector: Any, path: Path) -> str:
-            try:
-                return inspector.inspect(path, Search()).verdict
-            except InputError as error:
-                return f"error ({error})"
-
-        paths = list(dict.fromkeys([*(sample.path for sample in self.samples), *others]))
-        verdicts = [
-            (path, verdict(inspectors[0], path), verdict(inspectors[1], path)) for path in track(paths, "Comparing")
-        ]
-        return [change for change in verdicts if change[1] != change[2]]
-
-    def _look_over(self) -> tuple[list[str], images.Window | None, float]:
-        """Each image's part, the 16-bit window, and the scale that the finest defect usually needs."""
-        part_of, by_content, parts, extremes = part_namer(self.request.parts), {}, [], []
-        scales: dict[str, list[float]] = {name: [] for name in (*self.defects, UNKNOWN)}
-        for sample in track(self.samples, "Reading images"):
-            pixels, marks = sample.load()
-            size = pixels.shape[0], pixels.shape[1]
-            with images.naming(sample.path):
-                self.request.controls.ignored(size)
-            # Copies of one picture show one part, whatever they are called.
-            parts.append(by_content.setdefault(hashlib.sha256(pixels.tobytes()).digest(), part_of(sample.path)))
-            extremes.append(
-                np.stack([pixels.min(axis=0), pixels.max(axis=0)])
-                if pixels.dtype == np.uint16
-                else pixels[:1, :1].copy()
+    def _lessons(self, samples: Sequence[Sample], held_out: set[str]) -> Lessons:
+        parts = [self.product.parts[sample] for sample in samples]
+        numbers = {part: number for number, part in enumerate(parts)}
+        return {
+            sample: Lesson(
+                scene=partial(self.product.scene, self.runner, sample),
+                cover=self.product.cover(sample),
+                part=numbers[part],
+                fold=int(fold),
+                reference=part not in held_out,
             )
-            scales[UNKNOWN].append(choose_scale(size, np.inf))
-            for name, mask in marks.items():
-                scales[name].append(choose_scale(size, masks.thickness(mask)))
-        return parts, images.find_window(extremes), max(map(statistics.median_high, scales.values()))
+            for sample, part, fold in zip(samples, parts, splits.assign_folds(samples, parts), strict=True)
+        }
 
-    def _rgb(self, sample: Sample) -> np.ndarray:
-        return images.to_rgb(images.load(sample.path), self.window)
+    def _unseen(self, learned: Learned, lessons: Lessons) -> Iterator[tuple[Sample, Lesson, enrolled.Survey]]:
+        """Each lesson, scored as if its part had never been seen."""
+        for index, (sample, lesson) in enumerate(track(lessons.items(), "Testing")):
+            scene = lesson.scene()
+            logits = learned.unseen_logits(index, lesson, scene)
+            yield sample, lesson, enrolled.Survey.of(scene, logits, self.request.controls)
 
-    def _scene(self, sample: Sample) -> Scene:
-        with images.naming(sample.path):
-            return Scene.encode(self.runner, self._rgb(sample), self.scale)
-
-    def _lessons(
-        self, samples: Sequence[Sample], parts: Sequence[str], held_out: set[str]
-    ) -> tuple[list[Lesson], Exposure]:
-        lessons, exposures, numbers = [], [], {part: number for number, part in enumerate(parts)}
-        for sample, part, fold in zip(samples, parts, splits.assign_folds(samples, parts), strict=True):
-            pixels, marks = sample.load()
-            grid = Grid((pixels.shape[0], pixels.shape[1]), self.scale)
-            cover = np.zeros((len(self.defects), *grid.cells), np.float32)
-            for name, mask in marks.items():
-                cover[self.defects.index(name)] = grid.cover(mask)
-            lessons.append(Lesson(partial(self._scene, sample), cover, numbers[part], int(fold), part not in held_out))
-            exposures.append(
-                Exposure.of(images.to_rgb(pixels, self.window), masks.union(marks.values()) if marks else None)
-            )
-        return lessons, Exposure.weakest(exposures)
-
-    def _standardise(
-        self, learned: Learned, lessons: Sequence[Lesson], samples: Sequence[Sample]
-    ) -> tuple[thresholds.Spread, float]:
+    def _standardise(self, learned: Learned, lessons: Lessons) -> tuple[thresholds.Spread, float]:
         """Put novelty on a logit's scale. Returns the named defects' normal spread, and `strangest`."""
         peaks, typical, good = [], [], []
-        for index, (lesson, sample) in enumerate(zip(lessons, samples, strict=True)):
-            scene = lesson.scene()
-            surveyed = enrolled.Survey.of(scene, learned.unseen_logits(index, lesson, scene), self.request.controls)
-            normal = surveyed.watched & lesson.clear
-            if normal.any():
-                peaks.append(replace(surveyed, watched=normal).peaks)
-                good.append(not sample.defects)
+        for sample, lesson, surveyed in self._unseen(learned, lessons):
             typical.append(surveyed.strangeness)
+            if (clear := surveyed.watched & lesson.clear).any():
+                peaks.append(replace(surveyed, watched=clear).peaks)
+                good.append(not sample.defects)
         # The clear cells of marked images stand in for good images, though they are stranger near a defect.
-        normal = np.reshape(peaks, (-1, len(self.defects) + 1))[good if sum(good) >= 3 else slice(None)]
-        if len({lesson.part for lesson in lessons if lesson.reference}) < 2:
-            normal, typical = normal[:0], [thresholds.USUAL_NOVELTY.centre]
+        normal = np.reshape(peaks, (-1, len(self.names)))[good if sum(good) >= 3 else slice(None)]
+        references = {sample: lesson for sample, lesson in lessons.items() if lesson.reference}
         usual = thresholds.USUAL_NOVELTY
+        if len({lesson.part for lesson in references.values()}) < 2:
+            normal, typical = normal[:0], [usual.centre]
         if len(np.unique(normal[:, -1])) < 3:
-            first = next(index for index, lesson in enumerate(lessons) if lesson.reference)
-            usual = replace(usual, centre=self._turned_novelty(learned, lessons[first], samples[first]))
+            usual = replace(usual, centre=self._turned_novelty(learned, *next(iter(references.items()))))
         novelty = thresholds.Spread.of(normal[:, -1], usual)
         named = thresholds.Spread.of(normal[:, :-1].max(axis=1, initial=-np.inf), thresholds.USUAL_NAMED)
         slope, offset = 1 / novelty.width, -novelty.centre / novelty.width - thresholds.DEFAULT_WIDTHS
@@ -217,30 +144,32 @@ class Enrolment:
         return named, slope * max(STRANGER * max(typical), LEAST_STRANGE) + offset
 
     @torch.no_grad()
-    def _turned_novelty(self, learned: Learned, lesson: Lesson, sample: Sample) -> float:
+    def _turned_novelty(self, learned: Learned, sample: Sample, lesson: Lesson) -> float:
         """With too few parts to compare, a reference turned by 180 degrees stands in for another good part."""
-        scene = Scene.encode(self.runner, np.rot90(self._rgb(sample), 2).copy(), self.scale)
+        scene = Scene.encode(self.runner, np.rot90(self.product.rgb(sample), 2).copy(), self.product.scale)
         logits = scene.assemble(lambda view: learned.probe(torch.from_numpy(view.features))[0][0].numpy())
         return float(logits[-1, np.rot90(lesson.clear, 2)].max())
 
-    def _score(self, sample: Sample, named: thresholds.Spread, exposure: Exposure, strangest: float) -> float:
-        surveyed = enrolled.survey(self._scene(sample), self.request.controls)
-        if exposure.fault(self._rgb(sample)) or surveyed.strangeness > strangest:
-            raise InputError(f"{sample.path} is among the good images, but is blank or shows something else: remove it")
-        return float(thresholds.joint_scores(surveyed.peaks[None], named)[0])
+    def _survey_held_out(self, samples: Sequence[Sample], strangest: float) -> tuple[np.ndarray, float]:
+        """Their peaks [images, channels], and a `strangest` that takes them all for the product."""
+        peaks, limit = [], strangest
+        for sample in track(samples, "Calibrating"):
+            surveyed = enrolled.survey(self.product.scene(self.runner, sample), self.request.controls)
+            peaks.append(surveyed.peaks)
+            if surveyed.strangeness > strangest:
+                console.print(f"{sample.path} is unlike the other good images. If it is not good, remove it.")
+                limit = max(limit, surveyed.strangeness + thresholds.MARGIN)
+        return np.reshape(peaks, (-1, len(self.names))), limit
 
     def _expected_catch(
-        self, learned: Learned, lessons: Sequence[Lesson], samples: Sequence[Sample], product: ProductSettings
+        self, learned: Learned, lessons: Lessons, settings: ProductSettings
     ) -> dict[str, tuple[int, int]]:
-        """Caught and tried for each defect, each image scored without its part."""
-        caught: dict[str, list[bool]] = {name: [] for name in self.defects}
-        for index, (lesson, sample) in track(enumerate(zip(lessons, samples, strict=True)), "Testing", len(lessons)):
+        """Caught and tried, for each defect."""
+        caught: dict[str, list[bool]] = {name: [] for name in self.product.defects}
+        for sample, lesson, surveyed in self._unseen(learned, lessons):
             if sample.defects and lesson.fold >= 0:
-                scene = lesson.scene()
-                surveyed = enrolled.Survey.of(scene, learned.unseen_logits(index, lesson, scene), product.controls)
-                found = [
-                    f.mask for f in enrolled.judge(surveyed, product, dict(product.thresholds)) if f.mask is not None
-                ]
+                findings = enrolled.judge(surveyed, settings, dict(settings.thresholds))
+                found = [finding.mask for finding in findings if finding.mask is not None]
                 for name, truth in sample.load()[1].items():
                     caught[name].append(any(masks.iou(mask, truth) >= CATCH_IOU for mask in found))
         return {name: (sum(tries), len(tries)) for name, tries in caught.items()}
