@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import random
 import shutil
 import subprocess
 import sys
@@ -63,7 +64,9 @@ def cifar_checkpoint() -> Path:
     if not checkpoint.exists():
         for name in cifar_split()["known"]:
             (images / name).mkdir(parents=True, exist_ok=True)
-            for file in sorted((data("classes") / "cifar10" / "train" / name).iterdir())[:TRAINING_IMAGES]:
+            # At random: the names sort by subspecies, so the first hundred are no fair sample of a class.
+            files = sorted((data("classes") / "cifar10" / "train" / name).iterdir())
+            for file in random.Random(0).sample(files, TRAINING_IMAGES):
                 shutil.copy(file, images / name)
         looktwice("train", "classifier", images, "--out", checkpoint, "--knowledge", _conceptnet_dump())
     return checkpoint

@@ -15,11 +15,12 @@ from .graphs import Run, scores
 from .results import Classification
 
 BATCH = 8
+PROMPTED_VOTE = 0.1  # The prompted pass is the less accurate, so it only settles close calls.
 
 
 @dataclass(frozen=True)
 class ClassifierSettings:
-    """score = weights . signals + offset, over the four signals that `look_twice` returns."""
+    """score = weights . signals + offset, over the three signals that `look_twice` returns."""
 
     classes: Sequence[str]
     size: int
@@ -33,7 +34,7 @@ class ClassifierSettings:
 class Passes:
     preliminary: np.ndarray  # [B] class indices
     best: np.ndarray  # [B] class indices
-    signals: np.ndarray  # [B, 4]: the preliminary class's logit and the nearness, plain then prompted
+    signals: np.ndarray  # [B, 3]: the preliminary class's logit, the nearness, and that class's prompted logit
 
 
 def prepare(source: images.Source, size: int, window: images.Window | None) -> np.ndarray:
@@ -49,8 +50,8 @@ def look_twice(run: Run, pixels: np.ndarray) -> Passes:
     prompted = run("classify", {"pixels": pixels, "prompt": preliminary.astype(np.int32) + 1})
     second = scores(prompted, "logits")
     chosen = np.arange(len(pixels)), preliminary
-    signals = [first[chosen], scores(plain, "nearness"), second[chosen], scores(prompted, "nearness")]
-    return Passes(preliminary, (first + second).argmax(axis=1), np.stack(signals, axis=1))
+    signals = [first[chosen], scores(plain, "nearness"), second[chosen]]
+    return Passes(preliminary, (first + PROMPTED_VOTE * second).argmax(axis=1), np.stack(signals, axis=1))
 
 
 class Classifier:

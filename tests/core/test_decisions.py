@@ -10,7 +10,7 @@ from looktwice.core.errors import ModelError
 from looktwice.core.settings import Gate
 
 UNIT = st.floats(0, 1)
-SETTINGS = ClassifierSettings(["a", "b"], 2, None, [1, 0, 1, 0], 0.0, threshold=5.0)
+SETTINGS = ClassifierSettings(["a", "b"], 2, None, [1, 0, 1], 0.0, threshold=5.0)
 
 
 def test_the_second_pass_uses_the_winners_prompt_and_decides():
@@ -18,7 +18,7 @@ def test_the_second_pass_uses_the_winners_prompt_and_decides():
 
     def run(graph, inputs):
         prompts.append(inputs["prompt"].tolist())
-        logits = [[0, 3], [3, 0]] if len(prompts) == 1 else [[0, 4], [-2, 2]]
+        logits = [[0, 3], [3, 2.9]] if len(prompts) == 1 else [[0, 4], [-2, 2]]
         return {"logits": np.array(logits, float), "nearness": np.zeros(2)}
 
     confirmed, refuted = Classifier(run, SETTINGS).classify([np.zeros((2, 2, 3), np.uint8)] * 2)

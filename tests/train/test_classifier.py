@@ -9,7 +9,8 @@ from looktwice.core.errors import InputError
 from looktwice.train.checkpoint import Checkpoint
 from looktwice.train.classifier.network import BorderPrompts
 from looktwice.train.classifier.prompts import PromptRecipe, prompt_loss
-from looktwice.train.classifier.training import Recipe, calibrate, train_classifier
+from looktwice.train.classifier.scoring import calibrate, held_out_signals
+from looktwice.train.classifier.training import Recipe, train_classifier
 
 
 def test_a_prompt_is_the_papers_frame():
@@ -39,9 +40,15 @@ def test_training_moves_each_class_prompt_and_not_the_empty_one(demo):
 def test_the_threshold_accepts_the_share_asked_for():
     rng, shares = np.random.default_rng(0), []
     for _ in range(200):
-        weights, offset, threshold = calibrate(rng.normal(size=(60, 4)), 0.9)
-        shares.append((rng.normal(size=(500, 4)) @ weights + offset >= threshold).mean())
+        weights, offset, threshold = calibrate(rng.normal(size=(60, 3)), 0.9)
+        shares.append((rng.normal(size=(500, 3)) @ weights + offset >= threshold).mean())
     assert np.mean(shares) == pytest.approx(0.9, abs=0.015)
+
+
+def test_no_image_helps_to_score_itself():
+    features, labels = torch.eye(20), torch.arange(20) // 10  # Nothing in common, so nothing to go on.
+    _, signals = held_out_signals(features, labels, torch.ones(20, dtype=torch.bool), torch.arange(20), 1)
+    assert np.abs(signals).max() < 0.01
 
 
 def test_a_timm_backbone_on_three_images_a_class(demo, tmp_path, capsys):
@@ -53,7 +60,7 @@ def test_a_timm_backbone_on_three_images_a_class(demo, tmp_path, capsys):
     train_classifier(tmp_path / "in", recipe).save(tmp_path / "out")
     said = capsys.readouterr().err
     assert "No sentences for gear, screw" in said
-    assert "Only 2 images could be held out" in said
+    assert "Only 6 images could be held out" in said
     classifier = Checkpoint.load(tmp_path / "out").decider()
     assert classifier.classify([classifier.prepare(demo / "new-parts" / "gear.png")])[0].best_class == "gear"
 

@@ -15,7 +15,6 @@ from ...core.errors import InputError
 from ...core.images import Window
 
 MIN_IMAGES = 3
-HELD_OUT = 0.25
 
 Example = tuple[Path, int]
 
@@ -33,18 +32,6 @@ def find_classes(root: Path, chosen: Sequence[str] | None) -> dict[str, list[Pat
         if len(paths) < MIN_IMAGES:
             raise InputError(f"class {name!r} has {len(paths)} images, and needs at least {MIN_IMAGES}")
     return classes
-
-
-def split(classes: dict[str, list[Path]], seed: int) -> tuple[list[Example], list[Example]]:
-    """Training examples, and a share of each class held out for calibration."""
-    generator = np.random.default_rng(seed)
-    training, held_out = [], []
-    for label, paths in enumerate(classes.values()):
-        shuffled = [(paths[index], label) for index in generator.permutation(len(paths))]
-        count = max(1, round(HELD_OUT * len(paths)))
-        held_out += shuffled[:count]
-        training += shuffled[count:]
-    return training, held_out
 
 
 class Images(Dataset[tuple[torch.Tensor, int]]):

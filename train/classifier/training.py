@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch.nn import functional
 from torch.utils.data import DataLoader
 
 from ...core import images
-from ...core.classify import BATCH, ClassifierSettings, look_twice
+from ...core.classify import BATCH, ClassifierSettings
 from ...core.errors import InputError
+from ...core.graphs import scores
 from .. import calibration, pretrained
 from ..checkpoint import Checkpoint
 from ..progress import console, track
@@ -19,15 +19,14 @@ from ..runner import TorchRunner
 from . import data, knowledge
 from .network import PromptedClassifier, Shape
 from .prompts import PromptRecipe, fit_projection, train_prompts
+from .scoring import calibrate, fit_head, held_out_signals
 from .text import encode_sentences
 
 SIZE = 224
 BORDER = 30
 NEIGHBOURS = 5
 LARGEST_BANK = 50_000
-HEAD_PENALTY = 0.1  # On the summed loss, so it matters less as images are added.
-# The shares of the standardised logit and nearness in the score: plain, then prompted.
-SHARES = np.array([1.0, 1.0, 0.25, 0.25])
+CALIBRATION_IMAGES = 2000
 
 
 @dataclass(frozen=True)
@@ -47,8 +46,8 @@ def train_classifier(
         raise InputError(f"the share to accept must lie between 0 and 1, not {recipe.accept}")
     torch.manual_seed(recipe.seed)
     classes = data.find_classes(root, chosen)
-    training, held_out = data.split(classes, recipe.seed)
-    window = images.find_window(map(_load, track([path for path, _ in training + held_out], "Reading images")))
+    training = [(path, label) for label, paths in enumerate(classes.values()) for path in paths]
+    window = images.find_window(map(_load, track([path for path, _ in training], "Reading images")))
     sentences = _sentences(list(classes), knowledge_files, recipe.min_weight)
     text_features = encode_sentences(recipe.text_model, list(sentences.values()))
 
@@ -60,24 +59,27 @@ def train_classifier(
         BORDER,
         *pretrained.input_statistics(recipe.backbone),
         bank=int(in_bank.sum()),
-        neighbours=min(NEIGHBOURS, int(per_class.min())),
+        neighbours=min(NEIGHBOURS, int(per_class.min()) - 1),
     )
     network = PromptedClassifier(pretrained.load_model(recipe.backbone), shape)
     run = TorchRunner(network.graphs())
 
     features = _plain_features(network, data.Images(training, SIZE, window), run.device)
     labels = torch.tensor([label for _, label in training], device=run.device)
-    network.bank.copy_(features[torch.from_numpy(in_bank)])
+    banked = torch.from_numpy(in_bank).to(run.device)
+    network.bank.copy_(features[banked])
     fit_head(network.head, features, labels)
     text_features = [group.to(run.device) for group in text_features]
     projection = fit_projection(features, labels, text_features)
     augmented = data.Images(training, SIZE, window, augment=True)
     steps = train_prompts(network, augmented, text_features, projection, recipe.prompts)
 
-    batches = track(DataLoader(data.Images(held_out, SIZE, window), BATCH), "Calibrating")
-    passes = [look_twice(run, pixels.numpy()) for pixels, _ in batches]
-    weights, offset, threshold = calibrate(np.concatenate([p.signals for p in passes]), recipe.accept)
-    right = np.concatenate([p.best for p in passes]) == [label for _, label in held_out]
+    drawn = torch.randperm(len(training))[:CALIBRATION_IMAGES].sort().values
+    held_out = [training[index] for index in drawn.tolist()]
+    predicted, plain = held_out_signals(features, labels, banked, drawn.to(run.device), shape.neighbours)
+    prompted = _prompted_logits(run, data.Images(held_out, SIZE, window), predicted)
+    weights, offset, threshold = calibrate(np.column_stack([plain, prompted]), recipe.accept)
+    right = predicted == [label for _, label in held_out]
     settings = ClassifierSettings(list(classes), SIZE, window, weights, offset, threshold)
     report = {
         "recipe": asdict(recipe),
@@ -89,39 +91,6 @@ def train_classifier(
         "accept_lower_bound": calibration.lower_bound(recipe.accept, len(held_out)),
     }
     return Checkpoint(network, {"task": "classify", "settings": asdict(settings), "training": report})
-
-
-def fit_head(head: torch.nn.Linear, features: torch.Tensor, labels: torch.Tensor) -> None:
-    """Softmax regression in which every class weighs the same. Leaves `head` frozen."""
-    balance = len(labels) / head.out_features / labels.bincount()
-    torch.nn.init.zeros_(head.weight)
-    torch.nn.init.zeros_(head.bias)
-    optimiser = torch.optim.LBFGS(head.parameters(), max_iter=200, line_search_fn="strong_wolfe")
-
-    def loss() -> torch.Tensor:
-        optimiser.zero_grad()
-        value = functional.cross_entropy(head(features), labels, balance)
-        value = value + HEAD_PENALTY / len(labels) * head.weight.square().sum() / 2
-        value.backward()
-        return value
-
-    optimiser.step(loss)
-    head.requires_grad_(False)
-
-
-def calibrate(signals: np.ndarray, accept: float) -> tuple[list[float], float, float]:
-    """The score's weights and offset, and the threshold that accepts `accept` of images like these."""
-    if len(signals) < (needed := calibration.least_count(accept)):
-        console.print(
-            f"Only {len(signals)} images could be held out, and accepting {accept:.1%} takes {needed}: "
-            "the threshold is an extrapolation. Add images for one that can be relied on."
-        )
-    # The floors keep near-identical images from turning rounding noise into a signal.
-    spread = np.maximum(signals.std(axis=0), [0.05, 0.005, 0.05, 0.005])
-    weights = SHARES / SHARES.sum() / spread
-    offset = -float(signals.mean(axis=0) @ weights)
-    threshold = -calibration.upper_threshold(-(signals @ weights + offset), accept)
-    return weights.tolist(), offset, threshold - 1e-3  # Tied scores are accepted on every runtime.
 
 
 def _load(path: Path) -> np.ndarray:
@@ -142,3 +111,13 @@ def _plain_features(network: PromptedClassifier, dataset: data.Images, device: t
     batches = track(DataLoader(dataset, BATCH), "Encoding")
     no_prompt = torch.zeros(1, dtype=torch.int32, device=device)
     return torch.cat([network.features(pixels.to(device), no_prompt) for pixels, _ in batches])
+
+
+def _prompted_logits(run: TorchRunner, dataset: data.Images, classes: np.ndarray) -> np.ndarray:
+    """Each image's logit for its entry of `classes`, under that class's prompt."""
+    logits = []
+    for index, (pixels, _) in enumerate(track(DataLoader(dataset, BATCH), "Calibrating")):
+        chosen = classes[index * BATCH : (index + 1) * BATCH]
+        outputs = run("classify", {"pixels": pixels.numpy(), "prompt": chosen.astype(np.int32) + 1})
+        logits.append(scores(outputs, "logits")[np.arange(len(chosen)), chosen])
+    return np.concatenate(logits)
