@@ -2,10 +2,11 @@
 
 import hashlib
 import sys
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from .. import core, train
-from ..core import manifest
 
 
 def default_repository(home: Path) -> Path:
@@ -15,8 +16,11 @@ def default_repository(home: Path) -> Path:
         from ..export.repository import export
         from ..train.segmenter.default import default_checkpoint
 
-        with manifest.staged(folder, "repository") as staging:
-            export({"inspect": default_checkpoint()}, staging)
+        home.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".default-", dir=home) as scratch:
+            export({"inspect": default_checkpoint()}, Path(scratch, "built"))
+            with suppress(OSError):  # Another call got there first, and may be reading its own.
+                Path(scratch, "built").rename(folder)
     return folder
 
 

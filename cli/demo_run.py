@@ -16,7 +16,7 @@ from ..train.segmenter.default import default_checkpoint
 from . import drawings
 from .pictures import BLUE, GREEN, RED, contact_sheet, outlined
 
-IMAGES_PER_CLASS = 24
+IMAGES_PER_CLASS = 25
 SENTENCES = """\
 bracket: A bracket is a bent strip with holes that holds up a shelf.
 gear: A gear is a wheel with teeth that turns another gear.
@@ -50,7 +50,7 @@ def run_demo(out: Path) -> None:
         for index in range(IMAGES_PER_CLASS):
             _save(drawings.hardware(rng, kind), out / "classes" / kind / f"{index}.png")
     (out / "sentences.txt").write_text(SENTENCES, encoding="utf-8")
-    recipe = Recipe(prompts=PromptRecipe(epochs=3, minutes=0.5))
+    recipe = Recipe(accept=0.99, prompts=PromptRecipe(epochs=3, minutes=0.5))
     classifier = train_classifier(out / "classes", recipe, knowledge_files=[out / "sentences.txt"])
     classifier.save(out / "checkpoint")
     print("Exporting it and the default segmenter, and checking both against PyTorch ...")

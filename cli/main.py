@@ -1,5 +1,6 @@
 """The `looktwice` command: its verbs, and how errors become exit statuses."""
 
+import io
 import os
 import signal
 import sys
@@ -37,6 +38,8 @@ app.command()(evaluating.evaluate)
 def main() -> None:
     """Exit with 0 when every input was answered, 1 when any failed, and 2 for a wrong call."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Names may be in a script that the terminal lacks.
     for stop in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         if signal.getsignal(stop) is signal.SIG_DFL:
             signal.signal(stop, signal.default_int_handler)  # Unwind, so that clean-ups run.

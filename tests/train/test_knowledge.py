@@ -28,6 +28,7 @@ def test_a_dump_gives_english_edges_in_both_directions_above_the_weight(tmp_path
     [
         "nut: It is small, and round.\n",
         '\ufeffclass,sentence\r\n\r\nNut,"It is small, and round."\r\n',
+        "Sentence;Class;Checked\nIt is small, and round.;nut;yes\n",
         "nut;It is small, and round.;;\n",
         "nut\tIt is small, and round.",
     ],

@@ -56,7 +56,7 @@ def _read(path: Path, names: Names, min_weight: float) -> Iterator[tuple[str, st
             if first.startswith("/a/["):
                 yield from _from_dump(lines, names, min_weight)
             else:
-                yield from _from_own(lines, names)
+                yield from _from_own(_named_columns(first, lines), names)
     except UnicodeError as error:
         raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from error
     except (OSError, EOFError, zlib.error, ValueError, KeyError, csv.Error) as error:
@@ -86,10 +86,20 @@ def _from_own(lines: Iterable[str], names: Names) -> Iterator[tuple[str, str]]:
     for line in lines:
         for delimiter in "\t:;,":
             name, *rest = next(csv.reader([line], delimiter=delimiter)) or [""]
-            sentence = delimiter.join(rest).strip().strip(delimiter)
+            sentence = " ".join(delimiter.join(rest).split()).strip(delimiter)
             if sentence and spoken(name) in names:
                 matched = True
                 yield from ((owner, sentence) for owner in names[spoken(name)])
                 break
     if not matched:
         raise ValueError('no line has the form "class name: a sentence" for any of the classes')
+
+
+def _named_columns(first: str, lines: Iterable[str]) -> Iterable[str]:
+    """A table whose header names a `class` and a `sentence` column is cut down to those."""
+    for delimiter in "\t;,":
+        header = [spoken(cell) for cell in next(csv.reader([first], delimiter=delimiter), [])]
+        if {"class", "sentence"} <= set(header):
+            rows = csv.DictReader(lines, header, restval="", delimiter=delimiter)
+            return ("\t".join(" ".join(row[column].split()) for column in ("class", "sentence")) for row in rows)
+    return lines

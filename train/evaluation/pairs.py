@@ -34,7 +34,7 @@ class Pair:
 def read_pairs(table: Path) -> list[Pair]:
     """Paths are relative to the table."""
     try:
-        lines = table.read_text(encoding="utf-8-sig").splitlines()
+        lines = table.read_text(encoding="utf-8-sig").splitlines(keepends=True)
         pairs = [_pair(table, number, row) for number, row in _rows(table, lines)]
     except UnicodeError as error:
         raise InputError(f"{table} is not UTF-8 text: save it as CSV UTF-8") from error
