@@ -57,6 +57,6 @@ class Inspector:
         if fault := examples.exposure.fault(Exposure.of(images.to_rgb(pixels, examples.window))):
             raise InputError(f"the frame is {fault} next to the supports: check the lamp, the lens and the exposure")
         gate = self.settings.gates[search.gate or "default"]
-        threshold = gate.threshold if search.threshold is None else search.threshold
+        threshold = gate.threshold_for(len(search.good)) if search.threshold is None else search.threshold
         for exemplar in examples.exemplars:
             yield cycle.look(encoded(exemplar.scale, examples.window), exemplar, gate, threshold, search.both_passes)

@@ -14,6 +14,7 @@ from .exposure import Exposure
 from .images import Window
 
 UNKNOWN = "unknown"
+INFORMED = 4
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,10 @@ class Gate:
 
     powers: Sequence[float]
     threshold: float
+    informed_threshold: float  # With INFORMED good images or more, which leave fewer false matches to shut out.
+
+    def threshold_for(self, good: int) -> float:
+        return float(np.interp(good, (0, INFORMED), (self.threshold, self.informed_threshold)))
 
     def confidence(self, p_forward: Any, p_reverse: Any = 1.0, cycle_iou: Any = 1.0) -> Any:
         """Without the reverse pass's factors, this is the most that the confidence could be."""

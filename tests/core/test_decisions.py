@@ -37,12 +37,18 @@ def test_nan_is_an_error():
 
 @given(st.tuples(*[st.floats(0, 3)] * 3), UNIT, UNIT, UNIT)
 def test_the_reverse_pass_can_only_lower_the_confidence(powers, p_forward, p_reverse, iou):
-    gate = Gate(powers, 0.5)
+    gate = Gate(powers, 0.5, 0.5)
     assert 0 <= gate.confidence(p_forward, p_reverse, iou) <= gate.confidence(p_forward) <= 1
 
 
 def test_the_papers_gate_is_the_plain_product():
-    assert Gate((1, 1, 1), 0.18).confidence(0.977, 0.5, 0.048) == pytest.approx(0.977 * 0.5 * 0.048)
+    assert Gate((1, 1, 1), 0.18, 0.18).confidence(0.977, 0.5, 0.048) == pytest.approx(0.977 * 0.5 * 0.048)
+
+
+def test_good_images_move_the_threshold_up_to_a_point():
+    assert [Gate((1, 1, 1), 0.8, 0.6).threshold_for(good) for good in (0, 2, 4, 30)] == pytest.approx(
+        [0.8, 0.7, 0.6, 0.6]
+    )
 
 
 def test_a_hint_keeps_every_sure_instance_and_no_faint_one():

@@ -60,14 +60,16 @@ def answer_pairs(
     inspect: Inspect, pairs: Sequence[Pair], part_of: PartOf, good: int = 0, threshold: float | None = None
 ) -> Iterator[Outcome]:
     """Each pair's outcome. Threshold 0 makes the model run both passes and return every mask."""
+    own: dict[int, float] = {}  # The model's threshold, by the number of good images.
     for pair in pairs:
         examples = {
             "supports": [Support(pair.support, pair.support_mask)],
             "good": choose_good(pair, good, part_of),
         }
+        count = len(examples["good"])
         with images.naming(pair.query):
-            if threshold is None:
-                threshold = inspect(pair.query, **examples).findings[0].threshold
+            if threshold is None and count not in own:
+                own[count] = inspect(pair.query, **examples).findings[0].threshold
             (finding,) = inspect(pair.query, **examples, threshold=0.0).findings
         overlap = None
         if pair.query_mask and finding.mask is not None:
@@ -81,8 +83,9 @@ def answer_pairs(
             parts=(part_of(pair.support), part_of(pair.query)),
             iou=overlap,
             confidence=finding.confidence,
-            threshold=threshold,
+            threshold=own[count] if threshold is None else threshold,
             factors=(finding.p_forward, finding.p_reverse or 0.0, finding.cycle_iou or 0.0),
+            good=count,
         )
 
 

@@ -22,6 +22,7 @@ class Outcome:
     confidence: float
     threshold: float
     factors: tuple[float, ...] = ()  # p_f, p_r and the cycle IoU.
+    good: int = 0  # How many good images were sent.
     named_right: bool | None = None  # For a defective image that failed.
 
 

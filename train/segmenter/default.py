@@ -13,9 +13,9 @@ from .network import Segmenter
 
 # From `benchmarks/gate.py`: the best PES on the fitting split at a yield of 0.9 or more.
 GATES = {
-    "default": Gate((1.0, 0.25, 0.02), 0.816),
-    "paper": Gate((1.0, 1.0, 1.0), 0.432),
-    "off": Gate((1.0, 0.0, 0.0), 0.898),
+    "default": Gate((1.0, 0.25, 0.02), 0.816, 0.525),
+    "paper": Gate((1.0, 1.0, 1.0), 0.432, 0.173),
+    "off": Gate((1.0, 0.0, 0.0), 0.898, 0.575),
 }
 
 
