@@ -41,8 +41,8 @@ def read(path: Path) -> Iterator[Sample]:
 
 def _locate(path: Path, file_name: str) -> Path:
     relative = PureWindowsPath(file_name).as_posix()
-    beside = path.parent / relative
-    return beside if beside.exists() else path.parent / "images" / relative
+    places = [folder / relative for folder in (path.parent, path.parent / "images", path.parent.parent / "images")]
+    return next(filter(Path.exists, places), places[0])
 
 
 def _draw(path: Path, entry: Any, marks: dict[str, list[Any]], size: tuple[int, int]) -> dict[str, np.ndarray]:
