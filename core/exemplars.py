@@ -22,6 +22,7 @@ from .tiling import MAX_TILES, Grid, choose_scale, in_pixels
 
 DEFECT_CELLS = 32  # From each support.
 NORMAL_CELLS = 12_288  # From all supports and good images together.
+HARD_CELLS = 1024  # On top of those, for large frames.
 LEAST_NORMAL_CELLS = 16
 RESTORED_SUPPORTS = 3
 RESTORED_TILES = 4
@@ -103,7 +104,16 @@ def make_prompt(marked: Sequence[tuple[Scene, np.ndarray]], good: Cells | None) 
         defect = scene.gather(defect_counts(cover), defect)
         normal = scene.gather(thinned(clear_cells(cover), room), normal)
     assert defect and normal
-    return Prompt(defect, normal, marked[0][0].run("whiten", {"normal": normal.features})["whitener"])
+    prompt = Prompt(defect, normal, marked[0][0].run("whiten", {"normal": normal.features})["whitener"])
+    for scene, cover in marked:
+        clear = clear_cells(cover)
+        if clear.sum() > max(room, NORMAL_CELLS // 2):
+            # A sample of a large frame misses rare features, such as a few holes: add what it takes for the defect.
+            logits = np.where(clear, prompt.logits(scene), -np.inf)
+            hardest = np.zeros(clear.shape, bool)
+            hardest.flat[np.argsort(-logits, axis=None)[: HARD_CELLS // len(marked)]] = True
+            prompt = replace(prompt, normal=scene.gather(hardest & clear, prompt.normal))
+    return prompt
 
 
 def prepare(run: Run, search: Search, cache: Cache, model_window: images.Window | None) -> Examples:

@@ -1,10 +1,11 @@
 """One-shot inspection with the shipped segmenter, on drawn plates."""
 
+import cv2
 import numpy as np
 import pytest
 
 from looktwice.cli.drawings import plate
-from looktwice.core import masks
+from looktwice.core import exemplars, masks
 from looktwice.core.errors import InputError
 from looktwice.core.repository import open_release
 from looktwice.core.search import make_search
@@ -73,6 +74,21 @@ def test_identical_cells_give_no_nan(embedded):
     support[80:110, 60:100] = 40
     answers = embedded.inspect_many([support, good], [(support, support < 100)], both_passes=True)
     assert [answer.verdict for answer in answers] == ["fail", "pass"]
+
+
+def test_rare_features_of_a_sampled_frame_are_not_defects(repository, rng, monkeypatch):
+    support, good = (plate(rng, None, (500, 500))[0] for _ in range(2))
+    marked = np.zeros((500, 500), np.uint8)
+    support[cv2.circle(marked, (250, 250), 10, 1, -1) > 0] = 50
+    monkeypatch.setattr(exemplars, "NORMAL_CELLS", 100)
+
+    def p_forward():
+        inspector = open_release(next((repository / "models").glob("inspect.*.decide")))
+        return inspector.inspect(good, make_search([(support, marked)])).findings[0].p_forward
+
+    informed = p_forward()
+    monkeypatch.setattr(exemplars, "HARD_CELLS", 0)
+    assert informed < min(0.2, p_forward() / 2)  # The plate's holes, which the sample lacks.
 
 
 def test_each_image_is_encoded_once(repository, rng):
