@@ -15,12 +15,13 @@ import numpy as np
 
 from looktwice.cli.options import cache_home
 from looktwice.cli.reports import write_results
+from looktwice.core.explaining import Inspect
 from looktwice.core.inspection import Inspector
 from looktwice.core.repository import open_release
 from looktwice.core.search import make_search
 from looktwice.core.settings import InspectorSettings
 from looktwice.train.checkpoint import Checkpoint
-from looktwice.train.evaluation.pairs import Inspect, answer_pairs, read_pairs
+from looktwice.train.evaluation.pairs import answer_pairs, read_pairs
 from looktwice.train.evaluation.rates import Outcome, curve, interval, summarise
 from looktwice.train.parts import part_namer
 from looktwice.train.product.encodings import CachingRunner

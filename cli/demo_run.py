@@ -10,8 +10,10 @@ from PIL import Image
 from ..client import Embedded
 from ..core import manifest, masks
 from ..export.repository import export
-from ..train.classifier.prompts import PromptRecipe
-from ..train.classifier.training import Recipe, train_classifier
+from ..train.classifier.classes import find_classes
+from ..train.classifier.knowledge import gather
+from ..train.classifier.recipes import PromptRecipe, Recipe
+from ..train.classifier.training import train_classifier
 from ..train.segmenter.default import default_checkpoint
 from . import drawings
 from .pictures import BLUE, GREEN, RED, contact_sheet, outlined
@@ -51,7 +53,8 @@ def run_demo(out: Path) -> None:
             _save(drawings.hardware(rng, kind), out / "classes" / kind / f"{index}.png")
     (out / "sentences.txt").write_text(SENTENCES, encoding="utf-8")
     recipe = Recipe(accept=0.99, prompts=PromptRecipe(epochs=3, minutes=0.5))
-    classifier = train_classifier(out / "classes", recipe, knowledge_files=[out / "sentences.txt"])
+    classes = find_classes(out / "classes")
+    classifier = train_classifier(classes, recipe, gather(list(classes), [out / "sentences.txt"], 1.0, out))
     classifier.save(out / "checkpoint")
     print("Exporting it and the default segmenter, and checking both against PyTorch ...")
     export({"classify": classifier, "inspect": default_checkpoint()}, out / "repository")

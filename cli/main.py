@@ -7,13 +7,24 @@ import sys
 
 import typer
 
-from . import answering, building, demo, evaluating, serving
+from . import answering, classifier, demo, enrolling, evaluating, exporting, info, page, segmenter, serving
 
 # The extra that brings each package which a command may find missing.
 EXTRAS = dict.fromkeys(
-    ("torch", "torchvision", "transformers", "safetensors", "scipy", "onnx", "pycocotools", "matplotlib"),
+    (
+        "torch",
+        "torchvision",
+        "transformers",
+        "safetensors",
+        "scipy",
+        "onnx",
+        "pycocotools",
+        "matplotlib",
+        "accelerate",
+        "jinja2",
+    ),
     "train",
-) | {"onnxruntime": "cpu"}
+) | {"onnxruntime": "cpu", "gradio": "ui", "tensorrt": "gpu", "polygraphy": "gpu"}
 
 app = typer.Typer(
     help="Vision models that know when not to trust themselves.",
@@ -25,14 +36,20 @@ app = typer.Typer(
 train = typer.Typer(help="Train a model.", no_args_is_help=True, rich_markup_mode=None)
 
 app.command()(demo.demo)
-train.command()(building.classifier)
+train.command()(classifier.classifier)
+train.command()(segmenter.segmenter)
 app.add_typer(train, name="train")
-app.command()(building.enroll)
-app.command()(building.export)
+app.command()(classifier.sentences)
+app.command()(enrolling.enroll)
+app.command()(exporting.export)
+app.command()(exporting.engines)
+app.command()(exporting.rollback)
 app.command()(serving.serve)
 app.command()(answering.classify)
 app.command()(answering.inspect)
 app.command()(evaluating.evaluate)
+app.command()(info.info)
+app.command()(page.ui)
 
 
 def main() -> None:

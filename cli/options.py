@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -12,9 +12,14 @@ if TYPE_CHECKING:
 
 Repository = Annotated[Path | None, typer.Option(help="Answer from this repository, with no server.")]
 Url = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Answer from this Triton server, over gRPC.")]
+Checkpoint = Annotated[Path, typer.Option("--out", metavar="CHECKPOINT", help="The folder to write.")]
+Seed = Annotated[int, typer.Option(min=0)]
 Model = Annotated[str | None, typer.Option(help="The model's name, if not classify or inspect.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
 Gate = Annotated[str | None, typer.Option(help="default, paper (the plain product) or off (no reverse pass).")]
+Segmenter = Annotated[
+    Literal["trained", "general"] | None, typer.Option(help="Use this segmenter alone, not the cascade.")
+]
 Parts = Annotated[
     str | None,
     typer.Option(metavar="REGEX", help="Files in whose names this finds the same text show the same physical part."),

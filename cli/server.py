@@ -18,14 +18,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
 
 import numpy as np
-from tritonclient.grpc import InferenceServerClient
-from tritonclient.utils import InferenceServerException
 
+from ..client import Tls
 from ..core import manifest
 from ..core.errors import InputError, LooktwiceError, ModelError
-from ..core.repository import MODELS
+from ..core.repository import DECIDE, MODELS
 
 HOST = "127.0.0.1"
 START_SECONDS = 300
@@ -37,24 +37,30 @@ _PR_SET_PDEATHSIG = 1
 class Server:
     url: str
     http_url: str
+    metrics_url: str
     process: subprocess.Popen[bytes]
     log: Path
 
     def watch(self) -> None:
         """Block until the server or one of its Python stubs dies, and raise.
 
-        This Triton stays "ready" after it has lost a stub, so its own health check does not tell.
+        This Triton stays "ready" after it has lost a stub. It reaps those that it unloads, and not those that die.
         """
-        stubs = _living_children(self.process.pid)
-        while self.process.poll() is None and stubs <= _living_children(self.process.pid):
-            time.sleep(0.5)
+        before = set()
+        while self.process.poll() is None and not before & (before := _dead_children(self.process.pid)):
+            time.sleep(2)
         raise ModelError(f"Triton or one of its model processes died. Its log ends: {_last_error(self.log)}")
 
 
 @contextmanager
-def serve(repository: Path, grpc_port: int = 0, http_port: int = 0, metrics_port: int = 0) -> Iterator[Server]:
-    """Start Triton, wait until every model is ready, and leave nothing behind. Port 0 picks a free one."""
-    manifest.read(repository, "repository")
+def serve(
+    repository: Path, grpc_port: int = 0, http_port: int = 0, metrics_port: int = 0, tls: Tls | None = None
+) -> Iterator[Server]:
+    """Start Triton, wait until every model is ready, and leave nothing behind. Port 0 picks a free one.
+
+    `tls` is the server's own certificate and key and, to require one of each client, their `ca`.
+    """
+    _check(repository)
     home = _triton_home()
     ports = dict(zip(("grpc", "http", "metrics"), _claim(grpc_port, http_port, metrics_port), strict=True))
     with tempfile.TemporaryDirectory(prefix="looktwice-") as scratch:
@@ -71,6 +77,9 @@ def serve(repository: Path, grpc_port: int = 0, http_port: int = 0, metrics_port
             f"--backend-config=python,shm-region-prefix-name={region_prefix}",
             f"--exit-timeout-secs={STOP_SECONDS // 2}",
             "--disable-auto-complete-config",
+            "--model-control-mode=poll",  # It refuses load and unload calls.
+            "--repository-poll-secs=1",
+            *_tls_flags(tls),
             *(f"--{kind}-address={HOST}" for kind in ports),
             *(f"--{kind}-port={port}" for kind, port in ports.items()),
         ]
@@ -86,13 +95,39 @@ def serve(repository: Path, grpc_port: int = 0, http_port: int = 0, metrics_port
                 preexec_fn=lambda: libc.prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),  # Stop if we are killed.
             )
         try:
-            server = Server(f"{HOST}:{ports['grpc']}", f"http://{HOST}:{ports['http']}", process, log)
+            urls = (
+                f"{HOST}:{ports['grpc']}",
+                f"http://{HOST}:{ports['http']}",
+                f"http://{HOST}:{ports['metrics']}/metrics",
+            )
+            server = Server(*urls, process, log)
             _wait_until_ready(server)
             yield server
         finally:
             _stop(process)
             for region in Path("/dev/shm").glob(f"{region_prefix}*"):
                 region.unlink(missing_ok=True)
+
+
+def _check(repository: Path) -> None:
+    manifest.read(repository, "repository")
+    if not (steps := list((repository / MODELS).glob(f"*.{DECIDE}"))):
+        raise InputError(f"{repository} holds no model: export one into it")
+    for release in (manifest.read(step, "release") for step in steps):
+        if release.get("target", "cpu") != "cpu":
+            raise InputError(
+                f"{release['model']} has a release for {release['target']}, and the local Triton has no GPU backend: "
+                f"serve it with {repository / 'deploy'}, or export to another folder with --target cpu"
+            )
+
+
+def _tls_flags(tls: Tls | None) -> list[str]:
+    if not tls:
+        return []
+    if not tls.arguments()["private_key"]:
+        raise InputError("TLS needs --tls-certificate and --tls-key")
+    mutual = ["--grpc-use-ssl-mutual=1", f"--grpc-root-cert={tls.ca}"] if tls.ca else []
+    return ["--grpc-use-ssl=1", f"--grpc-server-cert={tls.certificate}", f"--grpc-server-key={tls.key}", *mutual]
 
 
 def _triton_home() -> Path:
@@ -136,20 +171,22 @@ def _environment(home: Path) -> dict[str, str]:
         "PATH": [Path(sys.executable).parent],
         "LD_LIBRARY_PATH": [Path(sys.base_prefix, "lib"), home.parents[1] / "nvidia_pytriton.libs"],
     }
-    return os.environ | {
-        name: os.pathsep.join(filter(None, [*map(str, folders), os.environ.get(name)]))
-        for name, folders in prefixes.items()
-    }
+    return (
+        os.environ
+        | {"OPENBLAS_NUM_THREADS": "1"}
+        | {
+            name: os.pathsep.join(filter(None, [*map(str, folders), os.environ.get(name)]))
+            for name, folders in prefixes.items()
+        }
+    )
 
 
 def _wait_until_ready(server: Server) -> None:
     deadline = time.monotonic() + START_SECONDS
-    with InferenceServerClient(server.url, channel_args=[("grpc.max_reconnect_backoff_ms", 200)]) as client:
-        while server.process.poll() is None and time.monotonic() < deadline:
-            with suppress(InferenceServerException):
-                if client.is_server_ready(client_timeout=2):
-                    return
-            time.sleep(0.1)
+    while server.process.poll() is None and time.monotonic() < deadline:
+        with suppress(OSError), build_opener(ProxyHandler({})).open(f"{server.http_url}/v2/health/ready", timeout=2):
+            return
+        time.sleep(0.1)
     raise ModelError(f"Triton did not start: {_last_error(server.log)}")
 
 
@@ -162,12 +199,12 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
     process.wait()
 
 
-def _living_children(parent: int) -> set[str]:
+def _dead_children(parent: int) -> set[str]:
     children = set()
     for file in Path("/proc").glob("[0-9]*/stat"):
         with suppress(OSError):
             state, parent_id = file.read_text().rpartition(")")[2].split()[:2]
-            if int(parent_id) == parent and state != "Z":
+            if int(parent_id) == parent and state == "Z":
                 children.add(file.parent.name)
     return children
 

@@ -5,6 +5,7 @@ from ..core.masks import Box
 from ..core.results import Classification, Failure, Finding, Inspection, Region
 from ..core.search import Support
 from .asynchronous import AsyncClient
+from .connection import Tls
 from .embedded import Embedded
 from .remote import Client
 
@@ -22,4 +23,5 @@ __all__ = [
     "ModelError",
     "Region",
     "Support",
+    "Tls",
 ]

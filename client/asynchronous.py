@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Self, TypeVar, Unpack
+from typing import Any, Self, TypeVar, Unpack
 
 from ..core.images import Source
 from ..core.results import Classification, Failure, Inspection
@@ -24,14 +24,20 @@ class AsyncClient:
         url: str = protocol.DEFAULT_URL,
         model: str | None = None,
         *,
-        timeout: float = protocol.TIMEOUT,
         in_flight: int = 16,
+        **options: Any,
     ) -> None:
-        self._client = Client(url, model, timeout=timeout, in_flight=in_flight)
+        self._client = Client(url, model, in_flight=in_flight, **options)
         self._pool = ThreadPoolExecutor(in_flight)
 
-    async def classify(self, image: Source, *, model: str | None = None) -> Classification:
-        return await self._run(partial(self._client.classify, image, model=model))
+    async def models(self) -> list[str]:
+        return await self._run(self._client.models)
+
+    async def describe(self, model: str) -> dict[str, Any]:
+        return await self._run(partial(self._client.describe, model))
+
+    async def classify(self, image: Source, *, model: str | None = None, both_passes: bool = False) -> Classification:
+        return await self._run(partial(self._client.classify, image, model=model, both_passes=both_passes))
 
     async def inspect(
         self,
@@ -44,9 +50,9 @@ class AsyncClient:
         return await self._run(partial(self._client.inspect, image, supports, model=model, **options))
 
     def classify_many(
-        self, images: Iterable[Source], *, model: str | None = None
+        self, images: Iterable[Source], *, model: str | None = None, both_passes: bool = False
     ) -> AsyncIterator[Classification | Failure]:
-        return self._stream(partial(self._client.classify_many, images, model=model))
+        return self._stream(partial(self._client.classify_many, images, model=model, both_passes=both_passes))
 
     def inspect_many(
         self,

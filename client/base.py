@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Self, TypedDict, TypeVar, Unpack
+from typing import Any, Self, TypedDict, TypeVar, Unpack
 
 import numpy as np
 
@@ -22,6 +22,7 @@ class InspectOptions(TypedDict, total=False):
     threshold: float | None  # Replaces the model's own.
     gate: str | None  # "default", "paper" or "off".
     both_passes: bool  # Run the reverse pass even when the forward pass has decided.
+    segmenter: str | None  # "trained" or "general" alone, in place of the cascade.
 
 
 class Runner(ABC):
@@ -32,9 +33,18 @@ class Runner(ABC):
 
     def __init__(self, model: str | None, in_flight: int) -> None:
         self.model, self.in_flight = model, in_flight
+        self._tasks: dict[str, str] = {}
 
-    def classify(self, image: Source, *, model: str | None = None) -> Classification:
-        return self._classify(model or self.model or "classify", image)
+    @abstractmethod
+    def models(self) -> list[str]:
+        """The names that can be called."""
+
+    @abstractmethod
+    def describe(self, model: str) -> dict[str, Any]:
+        """A model's `task`, `release`, classes or defects, and thresholds."""
+
+    def classify(self, image: Source, *, model: str | None = None, both_passes: bool = False) -> Classification:
+        return self._classify(model or self.model or "classify", image, both_passes)
 
     def inspect(
         self,
@@ -47,11 +57,11 @@ class Runner(ABC):
         return self._inspect(model or self.model or "inspect", image, make_search(supports, **options))
 
     def classify_many(
-        self, images: Iterable[Source], *, model: str | None = None
+        self, images: Iterable[Source], *, model: str | None = None, both_passes: bool = False
     ) -> Iterator[Classification | Failure]:
         """Answers in input order, in constant memory."""
         name = model or self.model or "classify"
-        return self._stream(name, "classify", lambda image: self._classify(name, image), images)
+        return self._stream(name, "classify", lambda image: self._classify(name, image, both_passes), images)
 
     def inspect_many(
         self,
@@ -74,12 +84,15 @@ class Runner(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
-    @abstractmethod
-    def _require(self, model: str, task: str) -> object:
+    def _require(self, model: str, task: str) -> None:
         """Raise unless `model` is there and does `task`."""
+        if self._tasks.get(model) != task:
+            self._tasks[model] = self.describe(model)["task"]
+        if self._tasks[model] != task:
+            raise InputError(f"the model {model!r} is for {self._tasks[model]}, not {task}")
 
     @abstractmethod
-    def _classify(self, model: str, image: Source) -> Classification: ...
+    def _classify(self, model: str, image: Source, both_passes: bool) -> Classification: ...
 
     @abstractmethod
     def _inspect(self, model: str, image: Source, search: Search) -> Inspection: ...

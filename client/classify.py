@@ -17,8 +17,10 @@ def main() -> int:
     arguments = parser.parse_args()
     try:
         paths = folders.expand(arguments.images)
-        with Client(arguments.url, arguments.model) as client:
-            return printing.print_classifications(paths, client.classify_many(paths), arguments.json)
+        with Client(arguments.url, arguments.model) as client, printing.Printer("classify", arguments.json) as printer:
+            for path, answer in zip(paths, client.classify_many(paths), strict=True):
+                printer.add(path, answer)
+        return printer.status()
     except InputError as error:
         printing.print_error(error)
         return 2

@@ -1,56 +1,100 @@
 """The blocking gRPC client."""
 
+import json
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from tritonclient.grpc import InferenceServerClient
 
-from ..core import wire
+from ..core import repository, wire
+from ..core.errors import ModelError, UnknownExamplesError
 from ..core.images import Source
 from ..core.results import Classification, Inspection
 from ..core.search import Search
 from . import protocol
 from .base import Runner
+from .connection import Retrying, Tls, headers_from_environment
 
 
 class Client(Runner):
-    """Calls a Triton server at HOST:PORT. Threads may share it. `timeout` is in seconds a request."""
+    """Calls a Triton server at HOST:PORT, or in turn all those that a gRPC target names. Threads may share it.
+
+    `timeout` is in seconds a request, and `patience` in seconds that the server may be away or overloaded.
+    `tls` and `headers` default to the environment's.
+    """
 
     def __init__(
         self,
         url: str = protocol.DEFAULT_URL,
         model: str | None = None,
         *,
-        timeout: float = protocol.TIMEOUT,
+        timeout: float = repository.DEADLINE,
         in_flight: int = 4,
+        patience: float = 120.0,
+        tls: Tls | None = None,
+        headers: Mapping[str, str] | None = None,
     ) -> None:
         super().__init__(model, in_flight)
-        self.url, self.timeout = url, timeout
-        self._triton: Any = InferenceServerClient(url, channel_args=protocol.CHANNEL_ARGUMENTS)
-        self._checked: set[tuple[str, str]] = set()
+        self.url, self.timeout, tls = url, timeout, tls or Tls.from_environment()
+        headers = headers_from_environment() if headers is None else headers
+        self._headers = {name.lower(): value for name, value in headers.items()}
+        self._triton: Any = InferenceServerClient(
+            url, channel_args=protocol.CHANNEL_ARGUMENTS, **tls.arguments() if tls else {}
+        )
+        self._retrying, self._sent = Retrying(patience), set[tuple[str, str]]()
 
     def close(self) -> None:
         self._triton.close()
 
-    def _require(self, model: str, task: str) -> None:
-        if (model, task) in self._checked:
-            return
-        with protocol.plain_errors(self.url):
-            if not self._triton.is_model_ready(model, client_timeout=protocol.CONNECT_TIMEOUT):
-                index = self._triton.get_model_repository_index(client_timeout=protocol.CONNECT_TIMEOUT)
-                protocol.check_model(model, (entry.name for entry in index.models), self.url)
-            metadata = self._triton.get_model_metadata(model, client_timeout=protocol.CONNECT_TIMEOUT)
-        protocol.check_task(model, metadata.outputs, task)
-        self._checked.add((model, task))
+    def models(self) -> list[str]:
+        return repository.public_names(entry.name for entry in self._ask("get_model_repository_index").models)
 
-    def _classify(self, model: str, image: Source) -> Classification:
-        return wire.read_classification(self._call(model, "classify", wire.write_image(image)))
+    def describe(self, model: str) -> dict[str, Any]:
+        """Of a release of format 1, a server can tell only the task."""
+        if not self._ask("is_model_ready", model):
+            repository.check_model(model, self.models(), self.url)
+        config = self._ask("get_model_config", model).config
+        task = "inspect" if any(output.name == "VERDICT" for output in config.output) else "classify"
+        return {"model": model, "task": task} | json.loads(config.parameters[repository.SUMMARY].string_value or "{}")
+
+    def wait_for(self, steps: Sequence[str], seconds: float = 300) -> None:
+        """Until the server has loaded these folders of its repository."""
+        deadline = time.monotonic() + seconds
+        for step in steps:
+            while not self._ask("is_model_ready", step):
+                if time.monotonic() > deadline:
+                    raise ModelError(f"the server at {self.url} has not loaded {step}: see its log")
+                time.sleep(0.2)
+
+    def _classify(self, model: str, image: Source, both_passes: bool) -> Classification:
+        tensors = {**wire.write_image(image), **wire.write_both_passes(both_passes)}
+        return wire.read_classification(self._infer(model, "classify", tensors))
 
     def _inspect(self, model: str, image: Source, search: Search) -> Inspection:
-        tensors = {**wire.write_image(image), **wire.write_search(search)}
-        return wire.read_inspection(self._call(model, "inspect", tensors))
+        """Supports travel once. A replica that lacks them says so, and is sent them."""
+        query = wire.write_image(image)
+        if (model, search.key) in self._sent:
+            with suppress(UnknownExamplesError):
+                return wire.read_inspection(
+                    self._infer(model, "inspect", {**query, **wire.write_search(search.by_reference)})
+                )
+        outputs = self._infer(model, "inspect", {**query, **wire.write_search(search)})
+        if search.has_examples and "KEY" in outputs:
+            if len(self._sent) > 1000:  # Forgetting only costs a resend.
+                self._sent.clear()
+            self._sent.add((model, search.key))
+        return wire.read_inspection(outputs)
 
-    def _call(self, model: str, task: str, tensors: wire.Tensors) -> wire.Tensors:
+    def _infer(self, model: str, task: str, tensors: wire.Tensors) -> wire.Tensors:
         self._require(model, task)
-        with protocol.plain_errors(self.url):
-            result = self._triton.infer(model, protocol.to_inputs(tensors), client_timeout=self.timeout)
-        return protocol.from_result(result)
+        return protocol.from_result(self._ask("infer", model, protocol.to_inputs(tensors), timeout=self.timeout))
+
+    def _ask(self, method: str, *arguments: object, timeout: float | None = None) -> Any:
+        def call(left: float) -> Any:
+            with protocol.plain_errors(self.url):
+                seconds = min(left, timeout or protocol.CONNECT_TIMEOUT)
+                return getattr(self._triton, method)(*arguments, headers=self._headers, client_timeout=seconds)
+
+        return self._retrying(call, self.timeout)

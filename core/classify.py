@@ -1,57 +1,74 @@
-"""The two-pass rule of Kim, Kim and Ro (AAAI 2024, Algorithm 2), with a rejection score.
+"""The two-pass rule of Kim, Kim and Ro (AAAI 2024, Algorithm 2), with a rejection score and an early exit.
 
 The graph `classify` takes `pixels` uint8 [B, S, S, 3] and `prompt` int32 [B] (0 for none, k + 1 for
-class k). It returns `logits` [B, classes] and `nearness` [B], the mean cosine to the nearest training
-features.
+class k). It returns `logits` [B, classes] and `nearness` [B, 2], to the nearest training images and to the
+nearest class's centre. `seen` is the pixels with their prompts on.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from . import images
+from .framing import Framing
 from .graphs import Run, scores
 from .results import Classification
 
 BATCH = 8
-PROMPTED_VOTE = 0.1  # The prompted pass is the less accurate, so it only settles close calls.
+SIGNALS = ("logit", "neighbours", "centre", "softmax")
+
+
+@dataclass(frozen=True)
+class Scale:
+    """A score from one pass's `signals`."""
+
+    weights: Sequence[float]
+    offset: float
+
+    def __call__(self, signals: np.ndarray) -> np.ndarray:
+        return signals @ np.asarray(self.weights) + self.offset
 
 
 @dataclass(frozen=True)
 class ClassifierSettings:
-    """score = weights . signals + offset, over the three signals that `look_twice` returns."""
-
     classes: Sequence[str]
-    size: int
+    framing: Framing
     window: images.Window | None
-    weights: Sequence[float]
-    offset: float
+    plain: Scale
+    prompted: Scale
+    share: float  # The prompted pass's part in the score ...
+    vote: float  # ... and in the label.
+    doubt: Sequence[float] | None  # It runs only for plain scores between these two. None is always.
     threshold: float
 
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> "ClassifierSettings":
+        scales = {name: Scale(**document[name]) for name in ("plain", "prompted")}
+        return cls(**{**document, **scales, "framing": Framing(**document["framing"])})
 
-@dataclass(frozen=True)
-class Passes:
-    preliminary: np.ndarray  # [B] class indices
-    best: np.ndarray  # [B] class indices
-    signals: np.ndarray  # [B, 3]: the preliminary class's logit, the nearness, and that class's prompted logit
+    def in_doubt(self, plain: np.ndarray) -> np.ndarray:
+        low, high = self.doubt or (-np.inf, np.inf)
+        return (plain > low) & (plain < high) & bool(self.share)
+
+    def combine(self, plain: np.ndarray, prompted: np.ndarray) -> np.ndarray:
+        return (1 - self.share) * plain + self.share * prompted
 
 
-def prepare(source: images.Source, size: int, window: images.Window | None) -> np.ndarray:
-    """The whole picture as uint8 [size, size, 3]. It is stretched, since a crop would lose its edges."""
-    return images.resize(images.to_rgb(images.load(source), window), size, size)
+def prepare(source: images.Source, framing: Framing, window: images.Window | None) -> np.ndarray:
+    least = 2 * framing.size if framing.reduced_jpeg else None
+    return framing.apply(images.to_rgb(images.load(source, least), window))
 
 
-def look_twice(run: Run, pixels: np.ndarray) -> Passes:
-    """Classify a batch, then classify it again under each image's winning prompt."""
-    plain = run("classify", {"pixels": pixels, "prompt": np.zeros(len(pixels), np.int32)})
-    first = scores(plain, "logits")
-    preliminary = first.argmax(axis=1)
-    prompted = run("classify", {"pixels": pixels, "prompt": preliminary.astype(np.int32) + 1})
-    second = scores(prompted, "logits")
-    chosen = np.arange(len(pixels)), preliminary
-    signals = [first[chosen], scores(plain, "nearness"), second[chosen]]
-    return Passes(preliminary, (first + PROMPTED_VOTE * second).argmax(axis=1), np.stack(signals, axis=1))
+def signals(logits: np.ndarray, nearness: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """[B, 4]: the logit of each image's entry of `classes`, its two nearnesses, and its largest softmax."""
+    rows = np.zeros((len(logits), len(SIGNALS)))
+    rows[:, 0] = logits[np.arange(len(logits)), classes]
+    nearness = nearness[:, None] if nearness.ndim == 1 else nearness  # A graph of format 1 gives only the first.
+    rows[:, 1 : 1 + nearness.shape[1]] = nearness
+    rows[:, 3] = 1 / np.exp(logits - logits.max(axis=1, keepdims=True)).sum(axis=1)
+    return rows
 
 
 class Classifier:
@@ -61,24 +78,47 @@ class Classifier:
         self.run, self.settings, self.model, self.release = run, settings, model, release
 
     def prepare(self, source: images.Source) -> np.ndarray:
-        return prepare(source, self.settings.size, self.settings.window)
+        return prepare(source, self.settings.framing, self.settings.window)
 
-    def classify(self, prepared: Sequence[np.ndarray]) -> list[Classification]:
+    def classify(
+        self, prepared: Sequence[np.ndarray], both_passes: Sequence[bool] | bool = False
+    ) -> list[Classification]:
+        forced = np.broadcast_to(both_passes, len(prepared))
+        return [
+            answer
+            for start in range(0, len(prepared), BATCH)
+            for answer in self._look_twice(np.stack(prepared[start : start + BATCH]), forced[start : start + BATCH])
+        ]
+
+    def _look_twice(self, pixels: np.ndarray, forced: np.ndarray) -> list[Classification]:
         settings = self.settings
-        answers = []
-        for start in range(0, len(prepared), BATCH):
-            passes = look_twice(self.run, np.stack(prepared[start : start + BATCH]))
-            combined = passes.signals @ np.asarray(settings.weights) + settings.offset
-            answers += [
-                Classification(
-                    model=self.model,
-                    release=self.release,
-                    known=bool(score >= settings.threshold),
-                    best_class=settings.classes[int(best)],
-                    preliminary_class=settings.classes[int(preliminary)],
-                    score=float(score),
-                    threshold=settings.threshold,
-                )
-                for score, best, preliminary in zip(combined, passes.best, passes.preliminary, strict=True)
-            ]
-        return answers
+        first, nearness, _ = self._look(pixels, np.zeros(len(pixels)))
+        preliminary = first.argmax(axis=1)
+        plain = settings.plain(signals(first, nearness, preliminary))
+        again, best, combined = settings.in_doubt(plain) | forced, preliminary.copy(), plain.copy()
+        shown = {}
+        if again.any():
+            second, nearness, seen = self._look(pixels[again], preliminary[again] + 1)
+            shown = dict(zip(np.flatnonzero(again), seen, strict=False))
+            prompted = settings.prompted(signals(second, nearness, preliminary[again]))
+            combined[again] = settings.combine(plain[again], prompted)
+            best[again] = ((1 - settings.vote) * first[again] + settings.vote * second).argmax(axis=1)
+        return [
+            Classification(
+                model=self.model,
+                release=self.release,
+                known=bool(combined[index] >= settings.threshold),
+                best_class=settings.classes[int(best[index])],
+                preliminary_class=settings.classes[int(preliminary[index])],
+                score=float(combined[index]),
+                threshold=settings.threshold,
+                plain_score=float(plain[index]),
+                passes=1 + int(again[index]),
+                prompted=shown.get(index) if forced[index] else None,
+            )
+            for index in range(len(pixels))
+        ]
+
+    def _look(self, pixels: np.ndarray, prompts: np.ndarray) -> tuple[np.ndarray, np.ndarray, Sequence[np.ndarray]]:
+        outputs = self.run("classify", {"pixels": pixels, "prompt": prompts.astype(np.int32)})
+        return scores(outputs, "logits"), scores(outputs, "nearness"), outputs.get("seen", ())

@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from . import instances, masks
+from . import images, instances, masks, proposals
 from .errors import InputError
+from .exposure import Exposure
 from .graphs import scores
-from .results import Finding
-from .scene import Scene, to_mask
+from .results import GENERAL, TRAINED, Finding
+from .scene import UNSEEN, Query, Scene, to_mask
 from .settings import UNKNOWN, Controls, ProductSettings
-from .tiling import Size
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Survey:
     logits: np.ndarray  # [defects, cells down, cells across]
     ignored: np.ndarray | None  # In the query's pixels.
     watched: np.ndarray  # The cells that are not ignored.
+    trained: np.ndarray | None = None  # The trained segmenter's logits for the named defects.
 
     @classmethod
     def of(cls, scene: Scene, logits: np.ndarray, controls: Controls) -> "Survey":
@@ -34,7 +35,11 @@ class Survey:
 
     @property
     def peaks(self) -> np.ndarray:
-        return self.logits[:, self.watched].max(axis=1)
+        """For each channel, of either segmenter."""
+        peaks = self.logits[:, self.watched].max(axis=1)
+        if self.trained is not None:
+            peaks[:-1] = np.maximum(peaks[:-1], self.trained[:, self.watched].max(axis=1))
+        return peaks
 
     @property
     def strangeness(self) -> float:
@@ -47,10 +52,20 @@ def survey(scene: Scene, controls: Controls) -> Survey:
     return Survey.of(scene, logits, controls)
 
 
+def with_trained(surveyed: Survey, scene: Scene, prompts: Sequence[Sequence[float]], offset: float) -> Survey:
+    """`scene` is the same image, as the trained segmenter encodes it."""
+    return replace(surveyed, trained=proposals.cell_logits(scene, np.array(prompts)) + offset)
+
+
 def look(
-    scene: Scene | None, size: Size, product: ProductSettings, names: Sequence[str], threshold: float | None
+    query: Query,
+    window: images.Window | None,
+    product: ProductSettings,
+    cascade: Sequence[str],
+    names: Sequence[str],
+    threshold: float | None,
 ) -> list[Finding]:
-    """A finding for each name, or for every defect if there are none. `scene` is None for a blank frame.
+    """A finding for each name, or for every defect if there are none.
 
     A frame that does not show the product gets an `UNKNOWN` finding over all of it, asked for or not.
     """
@@ -59,10 +74,18 @@ def look(
     thresholds = {
         name: product.thresholds[name] if threshold is None else threshold for name in names or product.thresholds
     }
-    surveyed = scene and survey(scene, product.controls)
-    if surveyed and surveyed.strangeness <= product.strangest:
-        return judge(surveyed, product, thresholds)
-    whole, regions = masks.regions(np.ones(size, bool))
+    query.check(product.scale)
+    rgb = query.rgb(window)
+    if not product.exposure.fault(Exposure.of(rgb)):
+        surveyed = survey(query.scene(product.scale, window), product.controls)
+        if surveyed.strangeness <= product.strangest:
+            if TRAINED in cascade and product.prompts:
+                scene = query.scene(product.scale, window, TRAINED)
+                surveyed = with_trained(surveyed, scene, product.prompts, product.trained_offset)
+            if GENERAL not in cascade:
+                surveyed.logits[:-1] = UNSEEN
+            return judge(surveyed, product, thresholds)
+    whole, regions = masks.regions(np.ones(rgb.shape[:2], bool))
     alarm = Finding(
         UNKNOWN,
         True,
@@ -79,17 +102,23 @@ def look(
 
 def judge(surveyed: Survey, product: ProductSettings, thresholds: dict[str, float]) -> list[Finding]:
     """One region gets one name: the surest defect claims its regions first, and `UNKNOWN` last."""
-    maps = dict(zip(product.thresholds, instances.sigmoid(surveyed.logits) * surveyed.watched, strict=True))
+    maps: dict[str, dict[str, np.ndarray]] = {name: {} for name in product.thresholds}
+    for segmenter, logits in ((TRAINED, surveyed.trained), (GENERAL, surveyed.logits)):
+        for name, channel in zip(maps, () if logits is None else logits, strict=False):
+            maps[name][segmenter] = instances.sigmoid(channel) * surveyed.watched
     findings, explained = {}, np.zeros(surveyed.scene.grid.cells, bool)
-    for name in sorted(thresholds, key=lambda name: (name == UNKNOWN, -maps[name].max())):
-        threshold = thresholds[name]
-        chances = instances.unexplained(maps[name], threshold, explained)
-        finding = Finding(name, False, float(chances.max()), threshold, float(maps[name].max()))
-        if finding.confidence > 0 and finding.confidence >= threshold:
-            finding = _outline(finding, chances, surveyed, product.controls.min_area)
-        if finding.mask is not None:
-            explained |= surveyed.scene.grid.cover(finding.mask) > 0
-        findings[name] = finding
+    for name in sorted(thresholds, key=lambda name: (name == UNKNOWN, -max(m.max() for m in maps[name].values()))):
+        for segmenter, seen in maps[name].items():
+            chances = instances.unexplained(seen, thresholds[name], explained)
+            finding = Finding(
+                name, False, float(chances.max()), thresholds[name], float(seen.max()), segmenter=segmenter
+            )
+            if finding.confidence > 0 and finding.confidence >= finding.threshold:
+                finding = _outline(finding, chances, surveyed, product.controls.min_area)
+            findings[name] = finding
+            if finding.mask is not None:
+                explained |= surveyed.scene.grid.cover(finding.mask) > 0
+                break
     return [findings[name] for name in thresholds]
 
 

@@ -4,7 +4,9 @@ PyTorch, ONNX Runtime and Triton each supply one. Decisions read scores through 
 features back untouched.
 """
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,20 @@ from .errors import ModelError
 
 Handle = Any
 Run = Callable[[str, Mapping[str, Handle]], Mapping[str, Handle]]
+
+FEATURES = frozenset({"features", "tile", "cells", "whitener"})  # The outputs that may stay on a GPU.
+
+
+@dataclass(frozen=True)
+class OnDevice:
+    """A runtime's own FP32 tensor in GPU memory."""
+
+    tensor: Any
+    nbytes: int
+
+    @classmethod
+    def of(cls, tensor: Any, shape: Sequence[int]) -> "OnDevice":
+        return cls(tensor, 4 * math.prod(shape))
 
 
 def scores(outputs: Mapping[str, Handle], name: str) -> np.ndarray:

@@ -10,7 +10,7 @@ from typing import TypeGuard
 
 import cv2
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageFile, ImageOps
 
 from .errors import InputError
 
@@ -46,16 +46,39 @@ def read_bytes(path: str | os.PathLike[str]) -> bytes:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
 
 
-def load(source: Source) -> np.ndarray:
-    """Decode to upright uint8 or uint16 [H, W, C]: grey, grey + alpha, RGB or RGBA."""
+def load(source: Source, least_side: int | None = None) -> np.ndarray:
+    """Decode to upright uint8 or uint16 [H, W, C]: grey, grey + alpha, RGB or RGBA.
+
+    With `least_side`, a JPEG is decoded at the smallest of its reduced sizes that has sides that long.
+    """
     if isinstance(source, np.ndarray):
         return _from_array(source)
     if is_path(source):
         source = read_bytes(source)
     if not isinstance(source, bytes | Image.Image):
         raise InputError(f"expected a path, bytes, an array or a PIL image, not {type(source).__name__}")
+    with _plain_errors():
+        return _from_array(_decode(source, least_side) if isinstance(source, bytes) else _from_pil(source))
+
+
+def size(source: Source) -> tuple[int, int]:
+    """The upright height and width. A file is not decoded for it."""
+    source = read_bytes(source) if is_path(source) else source
+    if not isinstance(source, bytes):
+        height, width, _ = load(source).shape
+        return height, width
+    with _plain_errors():
+        image = _open(source)
+        # A PNG's own method would decode it, to look for a tag behind the pixels. A TIFF's size is upright already.
+        turned = image.format != "TIFF" and Image.Image.getexif(image).get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        return (image.width, image.height) if turned else (image.height, image.width)
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
     try:
-        return _from_array(_decode(source) if isinstance(source, bytes) else _from_pil(source))
+        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+            yield
     except InputError:
         raise
     except Image.UnidentifiedImageError as error:
@@ -119,24 +142,30 @@ def _check_size(height: int, width: int) -> None:
         raise InputError(f"the image is {width} x {height}; it must have 1 to {MAX_PIXELS:,} pixels")
 
 
-def _decode(data: bytes) -> np.ndarray:
+def _open(data: bytes) -> ImageFile.ImageFile:
+    """Read and check the header alone."""
     _check_bytes(len(data))
     if not data:
         raise InputError("the file is empty")
-    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-        image = Image.open(io.BytesIO(data), formats=FORMATS)
-        _check_size(image.height, image.width)
-        # The later frames of a phone's MPO file are previews; in other formats they are more pictures.
-        if image.format != "MPO" and getattr(image, "is_animated", False):
-            raise InputError("the file holds several pages or frames: save each as its own image")
-        if image.mode in ("RGB", "RGBA") and ";16" in str(image.tile[:1]) and image.format in ("PNG", "TIFF"):
-            # Pillow keeps only the high byte of 16-bit colour.
-            flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR
-            deep = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
-            if deep is None:
-                raise InputError("the image is damaged: its 16-bit pixels do not decode")
-            return deep[..., ::-1]
-        return _from_pil(image)
+    image = Image.open(io.BytesIO(data), formats=FORMATS)
+    _check_size(image.height, image.width)
+    # The later frames of a phone's MPO file are previews; in other formats they are more pictures.
+    if image.format != "MPO" and getattr(image, "is_animated", False):
+        raise InputError("the file holds several pages or frames: save each as its own image")
+    return image
+
+
+def _decode(data: bytes, least_side: int | None) -> np.ndarray:
+    image = _open(data)
+    if image.mode in ("RGB", "RGBA") and ";16" in str(image.tile[:1]) and image.format in ("PNG", "TIFF"):
+        # Pillow keeps only the high byte of 16-bit colour.
+        deep = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR)
+        if deep is None:
+            raise InputError("the image is damaged: its 16-bit pixels do not decode")
+        return deep[..., ::-1]
+    if least_side:
+        image.draft(None, (least_side, least_side))
+    return _from_pil(image)
 
 
 def _from_pil(image: Image.Image) -> np.ndarray:

@@ -1,5 +1,7 @@
 """From a map of chances to a hint that points at every instance of a defect."""
 
+from typing import Any
+
 import cv2
 import numpy as np
 
@@ -13,12 +15,19 @@ def sigmoid(logits: np.ndarray) -> np.ndarray:
     return 1 / (1 + np.exp(-np.clip(logits.astype(np.float64), -60, 30)))
 
 
-def hint(chances: np.ndarray, sure: float = SURE) -> np.ndarray:
-    """Each instance scaled to a peak of 1, and 0 elsewhere, so that a strong one cannot hide a weak one.
+def logit(chances: Any) -> Any:
+    chances = np.clip(chances, 1e-26, 1 - 1e-13)
+    return np.log(chances / (1 - chances))
 
-    An instance counts if its peak reaches `sure`, or rivals the best.
-    """
-    least = min(sure, RIVAL * float(chances.max()))
+
+def least_peak(best: float, sure: float = SURE) -> float:
+    """An instance counts if its peak reaches `sure`, or rivals the best."""
+    return min(sure, RIVAL * best)
+
+
+def hint(chances: np.ndarray, sure: float = SURE) -> np.ndarray:
+    """Each instance scaled to a peak of 1, and 0 elsewhere, so that a strong one cannot hide a weak one."""
+    least = least_peak(float(chances.max()), sure)
     count, labels = _label(chances >= FLOOR * least)
     peaks = np.zeros(count)
     np.maximum.at(peaks, labels.ravel(), chances.ravel())

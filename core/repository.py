@@ -4,9 +4,11 @@ manifest.json
 models/NAME/                  the public ensemble, which names the current release's decide step
 models/NAME.RELEASE.decide/   the Python step, with the release's manifest, references and `core`
 models/NAME.RELEASE.GRAPH/    one ONNX model for each graph
+retired/NAME.RELEASE          an empty file, from the moment when that release was replaced
 """
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from . import manifest
@@ -21,6 +23,8 @@ MODELS = "models"
 DECIDE = "decide"
 CONFIG = "config.pbtxt"
 GRAPH_FILE = "1/model.onnx"
+SUMMARY = "looktwice"  # The ensemble's parameter that holds `summary`.
+DEADLINE = 1800  # Seconds a request may take: enough for the largest allowed inspection on two cores.
 
 
 def check_name(name: str) -> str:
@@ -33,23 +37,43 @@ def step_name(model: str, release: str, step: str) -> str:
     return f"{model}.{release}.{step}"
 
 
-def is_public(name: str) -> bool:
-    return "." not in name
+def public_names(available: Iterable[str]) -> list[str]:
+    return sorted({name for name in available if "." not in name})
+
+
+def check_model(model: str, available: Iterable[str], where: object) -> None:
+    if model not in (public := public_names(available)):
+        raise InputError(f"{where} has no model {model!r}; it has: {', '.join(public) or 'none'}")
+
+
+def summary(document: manifest.Manifest) -> manifest.Manifest:
+    """What a checkpoint's or a release's user needs to know of it."""
+    settings = document["settings"]
+    found = {name: document[name] for name in ("model", "task", "release", "target", "precision") if name in document}
+    if "engines" in document:
+        found["engines"] = document["engines"]["machine"]
+    if document["task"] == "classify":
+        return found | {name: settings[name] for name in ("classes", "threshold", "share")}
+    inspecting = InspectorSettings.from_json(settings)
+    found["segmenters"] = {name: gates["default"].threshold for name, gates in inspecting.cascade.items()}
+    if product := inspecting.product:
+        found |= {"defects": product.thresholds, "calibrated": product.calibrated}
+    return found
 
 
 def make_decider(document: manifest.Manifest, run: Run) -> Classifier | Inspector:
     """The decision maker that a checkpoint's or a release's manifest describes."""
     names = document.get("model", ""), document.get("release", "")
     if document["task"] == "classify":
-        return Classifier(run, ClassifierSettings(**document["settings"]), *names)
+        return Classifier(run, ClassifierSettings.from_json(document["settings"]), *names)
     return Inspector(run, InspectorSettings.from_json(document["settings"]), *names)
 
 
-def open_release(decide_step: Path) -> Classifier | Inspector:
-    """A release on ONNX Runtime, from the folder of its decide step."""
+def open_release(decide_step: Path, gpu: bool = True) -> Classifier | Inspector:
+    """A release on ONNX Runtime, from the folder of its decide step. INT8 was checked on a CPU, and stays there."""
     release = manifest.read(decide_step, "release")
     files = {
         graph: decide_step.parent / step_name(release["model"], release["release"], graph) / GRAPH_FILE
         for graph in release["graphs"]
     }
-    return make_decider(release, OnnxRunner(files))
+    return make_decider(release, OnnxRunner(files, gpu and release.get("precision") != "int8"))

@@ -4,10 +4,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+GENERAL, TRAINED = "general", "trained"  # The segmenters.
+
 
 @dataclass(frozen=True)
 class Classification:
-    """`score` is higher the more surely the image is of a known class."""
+    """`score` is higher the more surely the image is of a known class.
+
+    `prompted` is the RGB picture that the second pass saw. It comes only when both passes are asked for.
+    """
 
     model: str
     release: str
@@ -16,6 +21,9 @@ class Classification:
     preliminary_class: str
     score: float
     threshold: float
+    plain_score: float | None = None  # From the first pass alone.
+    passes: int = 2
+    prompted: np.ndarray | None = field(default=None, compare=False, repr=False)
 
     @property
     def label(self) -> str | None:
@@ -33,7 +41,10 @@ class Region:
 
 @dataclass(frozen=True)
 class Finding:
-    """The answer for one defect. `mask` is bool [H, W], and None unless the defect was found."""
+    """The answer for one defect. `mask` is bool [H, W], and None unless the defect was found.
+
+    `restored` is what the reverse pass drew on the first support. It comes only when both passes are asked for.
+    """
 
     defect: str
     found: bool
@@ -44,6 +55,8 @@ class Finding:
     cycle_iou: float | None = None
     regions: tuple[Region, ...] = ()
     mask: np.ndarray | None = field(default=None, compare=False, repr=False)
+    segmenter: str = GENERAL
+    restored: np.ndarray | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)

@@ -2,18 +2,22 @@
 
 Its graphs, where a tile is h x w cells and H x W pixels:
 
-    encode   pixels uint8 [1, H, W, 3]                    ->  features [1, h, w, C]
+    encode   pixels uint8 [B, H, W, 3]                    ->  features [B, h, w, C]
+    pick     features [B, h, w, C], index int64 [1]       ->  tile (features) [1, h, w, C]
     gather   first, second (features), index int64 [n]    ->  cells [1, 1, n, C]
     refine   pixels, hint [1, h, w] in 0..1               ->  mask [1, H, W] in 0..1
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
 
+from . import images
 from .graphs import Handle, Run, scores
+from .results import GENERAL, TRAINED
 from .tiling import Grid, Tile, in_pixels
 
 UNSEEN = -30.0  # The logit of a cell that no tile answers for.
@@ -44,13 +48,23 @@ class Scene:
     views: Sequence[View]
 
     @classmethod
-    def encode(cls, run: Run, rgb: np.ndarray, scale: float) -> "Scene":
+    def encode(cls, run: Run, rgb: np.ndarray, scale: float, segmenter: str = GENERAL, at_once: int = 1) -> "Scene":
         grid = Grid((rgb.shape[0], rgb.shape[1]), scale)
+        graph, at_once = ("propose", 1) if segmenter == TRAINED else ("encode", at_once)
         scaled, views = grid.scale_image(rgb), []
-        for tile in grid.tiles:
-            pixels = scaled[in_pixels(tile.area)][None].copy()
-            views.append(View(tile, pixels, run("encode", {"pixels": pixels})["features"]))
+        for start in range(0, len(grid.tiles), at_once):
+            tiles = grid.tiles[start : start + at_once]
+            pixels = np.stack([scaled[in_pixels(tile.area)] for tile in tiles])
+            stacked = features = run(graph, {"pixels": pixels})["features"]
+            for index, tile in enumerate(tiles):
+                if len(tiles) > 1:
+                    features = run("pick", {"features": stacked, "index": np.array([index], np.int64)})["tile"]
+                views.append(View(tile, pixels[index : index + 1], features))
         return cls(run, grid, views)
+
+    @property
+    def cells(self) -> int:
+        return sum(view.tile.cells for view in self.views)
 
     @property
     def nbytes(self) -> int:
@@ -99,6 +113,36 @@ class Scene:
         for tile, part in parts:
             whole[in_pixels(tile.own)] = part * (255 / surest) + 0.5
         return whole
+
+
+class Query:
+    """A request's image. It is encoded once a scale and segmenter, however many defects and passes use it."""
+
+    def __init__(self, run: Run, source: images.Source, at_once: int = 1) -> None:
+        self._run, self._source, self._at_once = run, source, at_once
+        self.size = images.size(source)
+        self._pictures: dict[images.Window | None, np.ndarray] = {}
+        self._scenes: dict[tuple[float, int, str], Scene] = {}
+
+    @cached_property
+    def _pixels(self) -> np.ndarray:
+        return images.load(self._source)
+
+    def check(self, scale: float) -> None:
+        """Refuse too many tiles before anything is decoded."""
+        Grid(self.size, scale)
+
+    def rgb(self, window: images.Window | None) -> np.ndarray:
+        window = window if self._pixels.dtype == np.uint16 else None
+        if window not in self._pictures:
+            self._pictures[window] = images.to_rgb(self._pixels, window)
+        return self._pictures[window]
+
+    def scene(self, scale: float, window: images.Window | None, segmenter: str = GENERAL) -> Scene:
+        rgb = self.rgb(window)
+        if (key := (scale, id(rgb), segmenter)) not in self._scenes:
+            self._scenes[key] = Scene.encode(self._run, rgb, scale, segmenter, self._at_once)
+        return self._scenes[key]
 
 
 def to_mask(outline: np.ndarray) -> np.ndarray:

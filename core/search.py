@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -37,6 +37,8 @@ class Search:
     threshold: float | None = None
     gate: str | None = None
     both_passes: bool = False
+    segmenter: str | None = None
+    reference: str | None = None  # The `key` of examples that were sent before, in their place.
 
     def __post_init__(self) -> None:
         count = len(self.support_images)
@@ -44,6 +46,8 @@ class Search:
             raise InputError("each support needs one mask and one defect name")
         if count > MAX_SUPPORTS or len(self.good) > MAX_GOOD:
             raise InputError(f"a request takes {MAX_SUPPORTS} supports and {MAX_GOOD} good images at most: enroll more")
+        if self.reference and count:
+            raise InputError("send either supports or their key")
         if self.good and not count:
             raise InputError("good images are references for a support: add one, or enroll the good images")
         if not all(self.support_defects):
@@ -51,15 +55,25 @@ class Search:
         if self.threshold is not None and not 0 <= self.threshold <= 1:
             raise InputError(f"the threshold must be between 0 and 1, not {self.threshold}")
 
+    @property
+    def has_examples(self) -> bool:
+        return bool(self.support_images or self.reference)
+
     @cached_property
-    def key(self) -> bytes:
+    def by_reference(self) -> "Search":
+        return replace(self, support_images=(), support_masks=(), support_defects=(), good=(), reference=self.key)
+
+    @cached_property
+    def key(self) -> str:
         """A digest of the examples."""
+        if self.reference:
+            return self.reference
         names = [name.encode() for name in self.support_defects]
         digest = hashlib.sha256(len(names).to_bytes(4))
         for part in (*self.support_images, *self.support_masks, *names, *self.good):
             digest.update(len(part).to_bytes(8))
             digest.update(part)
-        return digest.digest()
+        return digest.hexdigest()
 
 
 def encoded(source: images.Source) -> bytes:
@@ -76,6 +90,7 @@ def make_search(
     threshold: float | None = None,
     gate: str | None = None,
     both_passes: bool = False,
+    segmenter: str | None = None,
 ) -> Search:
     """Read and check a caller's examples once, before any query."""
     if isinstance(defects, str) or not isinstance(good, list | tuple):
@@ -91,5 +106,5 @@ def make_search(
         with images.naming(mask, f"the mask of support {number}"):
             marks.append(masks.encode(masks.load(mask, (height, width))))
         names.append(name)
-    references = tuple(encoded(image) for image in good)
-    return Search(tuple(pictures), tuple(marks), tuple(names), references, tuple(defects), threshold, gate, both_passes)
+    examples = tuple(pictures), tuple(marks), tuple(names), tuple(encoded(image) for image in good)
+    return Search(*examples, tuple(defects), threshold, gate, both_passes, segmenter)

@@ -12,6 +12,7 @@ from . import masks
 from .errors import InputError
 from .exposure import Exposure
 from .images import Window
+from .results import GENERAL, TRAINED
 
 UNKNOWN = "unknown"
 INFORMED = 4
@@ -74,6 +75,8 @@ class ProductSettings:
     exposure: Exposure
     strangest: float  # A frame whose typical cell is further from normal than this shows something else.
     controls: Controls
+    prompts: Sequence[Sequence[float]] = ()  # The trained segmenter's, for each named defect.
+    trained_offset: float = 0.0  # Added to its logits, so that one threshold serves both segmenters.
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,13 @@ class InspectorSettings:
     gates: Mapping[str, Gate]
     window: Window | None = None
     product: ProductSettings | None = None
+    trained_gates: Mapping[str, Gate] | None = None  # For a model with a trained segmenter.
+    tiles_at_once: int = 1
+
+    @property
+    def cascade(self) -> Mapping[str, Mapping[str, Gate]]:
+        """Each segmenter's gates, in the order in which the segmenters are tried."""
+        return ({TRAINED: self.trained_gates} if self.trained_gates else {}) | {GENERAL: self.gates}
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> "InspectorSettings":
@@ -88,5 +98,8 @@ class InspectorSettings:
             parts = {"exposure": Exposure(**product["exposure"]), "controls": Controls(**product["controls"])}
             product = ProductSettings(**product | parts)
         window = document["window"]
-        gates = {name: Gate(**gate) for name, gate in document["gates"].items()}
-        return cls(gates, window and (window[0], window[1]), product)
+        gates, trained = (
+            {name: Gate(**gate) for name, gate in (document.get(key) or {}).items()}
+            for key in ("gates", "trained_gates")
+        )
+        return cls(gates, window and (window[0], window[1]), product, trained or None, document.get("tiles_at_once", 1))

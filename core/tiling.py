@@ -15,6 +15,7 @@ TILE = 40  # The longest side of a tile, in cells.
 OVERLAP = 4
 LEAST_SIDE = 8
 MAX_TILES = 600
+TILES_AT_ONCE = 8  # On a GPU.
 
 SCALES = (1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1.0, 2.0)
 OVERVIEW_CELLS = 2200  # An image is given up to this many cells whatever its defect.
@@ -49,6 +50,11 @@ class Tile:
     own: Area
 
     @property
+    def size(self) -> Size:
+        rows, columns = (span.stop - span.start for span in self.area)
+        return rows, columns
+
+    @property
     def cells(self) -> int:
         return math.prod(span.stop - span.start for span in self.own)
 
@@ -57,6 +63,11 @@ class Tile:
         """`own`, counted from the tile's corner."""
         rows, columns = (slice(o.start - a.start, o.stop - a.start) for o, a in zip(self.own, self.area, strict=True))
         return rows, columns
+
+
+def tile_profile(most: int) -> dict[str, list[tuple[int, ...]]]:
+    """The least, usual and largest shape of a stack of tiles."""
+    return {"pixels": [(n, side * PATCH, side * PATCH, 3) for n, side in ((1, LEAST_SIDE), (1, TILE), (most, TILE))]}
 
 
 def in_pixels(area: Area) -> Area:
@@ -87,10 +98,10 @@ class Grid:
 
     def cover(self, mask: np.ndarray) -> np.ndarray:
         """The marked share of each cell. Pooling by area keeps a scratch that sampling would miss."""
-        return _pool(mask, self.cells)
+        return pool(mask, self.cells)
 
     def scale_mask(self, mask: np.ndarray) -> np.ndarray:
-        share = _pool(mask, self.scaled_size)
+        share = pool(mask, self.scaled_size)
         return (share > 0) & (share >= share.max() / 2)
 
     def restore(self, scaled: np.ndarray) -> np.ndarray:
@@ -98,7 +109,12 @@ class Grid:
         return cv2.resize(scaled, self.size[::-1], interpolation=cv2.INTER_LINEAR)
 
 
-def _pool(mask: np.ndarray, size: Size) -> np.ndarray:
+def relative(cover: np.ndarray) -> np.ndarray:
+    """Marked shares [..., h, w] as targets in 0..1. A thin defect fills no cell, so the fullest counts as full."""
+    return (cover / (0.7 * cover.max(axis=(-2, -1), keepdims=True) + 1e-6)).clip(max=1)
+
+
+def pool(mask: np.ndarray, size: Size) -> np.ndarray:
     return cv2.resize(mask.astype(np.float32), size[::-1], interpolation=cv2.INTER_AREA)
 
 

@@ -1,6 +1,7 @@
 """Requests and answers as the named tensors of the public ensembles, in both directions.
 
-Arrays here have no batch axis. Text and encoded images are object arrays of bytes.
+Arrays here have no batch axis. Text and encoded images are object arrays of bytes. Readers allow for the
+outputs that a release of format 1 lacks.
 """
 
 from collections.abc import Iterable, Mapping
@@ -9,7 +10,7 @@ import numpy as np
 
 from . import images, masks
 from .errors import InputError
-from .results import Classification, Finding, Inspection, Region
+from .results import GENERAL, Classification, Finding, Inspection, Region
 from .search import DEFAULT_DEFECT, Search
 
 Tensors = Mapping[str, np.ndarray]
@@ -43,9 +44,18 @@ def write_search(search: Search) -> Tensors:
         "LOOK_FOR": _strings(search.defects),
         "MIN_CONFIDENCE": np.array([] if search.threshold is None else [search.threshold], np.float64),
         "GATE": _strings([search.gate] if search.gate else []),
-        "BOTH_PASSES": np.array([search.both_passes]),
+        "ONLY_SEGMENTER": _strings([search.segmenter] if search.segmenter else []),
+        "SUPPORT_KEY": _strings([search.reference] if search.reference else []),
     }
-    return {name: values for name, values in tensors.items() if values.size}
+    return {name: values for name, values in tensors.items() if values.size} | write_both_passes(search.both_passes)
+
+
+def write_both_passes(wanted: bool) -> dict[str, np.ndarray]:
+    return {"BOTH_PASSES": np.array([True])} if wanted else {}
+
+
+def read_both_passes(tensors: Tensors) -> bool:
+    return any(tensors.get("BOTH_PASSES", ()))
 
 
 def read_search(tensors: Tensors) -> Search:
@@ -58,7 +68,9 @@ def read_search(tensors: Tensors) -> Search:
         defects=_texts(tensors, "LOOK_FOR"),
         threshold=next(map(float, tensors.get("MIN_CONFIDENCE", ())), None),
         gate=next(iter(_texts(tensors, "GATE")), None),
-        both_passes=any(tensors.get("BOTH_PASSES", ())),
+        both_passes=read_both_passes(tensors),
+        segmenter=next(iter(_texts(tensors, "ONLY_SEGMENTER")), None),
+        reference=next(iter(_texts(tensors, "SUPPORT_KEY")), None),
     )
 
 
@@ -72,6 +84,9 @@ def write_classification(answer: Classification) -> Tensors:
         "PRELIMINARY_CLASS": _strings([answer.preliminary_class]),
         "SCORE": np.array([answer.score], np.float64),
         "THRESHOLD": np.array([answer.threshold], np.float64),
+        "PLAIN_SCORE": np.array([answer.plain_score], np.float64),
+        "PASSES": np.array([answer.passes], np.int32),
+        "PROMPTED": np.zeros((0, 0, 3), np.uint8) if answer.prompted is None else answer.prompted,
     }
 
 
@@ -84,16 +99,21 @@ def read_classification(tensors: Tensors) -> Classification:
         preliminary_class=_texts(tensors, "PRELIMINARY_CLASS")[0],
         score=float(tensors["SCORE"][0]),
         threshold=float(tensors["THRESHOLD"][0]),
+        plain_score=next(map(float, tensors.get("PLAIN_SCORE", ())), None),
+        passes=int(tensors.get("PASSES", [2])[0]),
+        prompted=tensors["PROMPTED"] if np.size(tensors.get("PROMPTED", ())) else None,
     )
 
 
-def write_inspection(answer: Inspection) -> Tensors:
+def write_inspection(answer: Inspection, search: Search) -> Tensors:
     findings = answer.findings
     regions = [(i, *r.box, r.area, r.touches_edge) for i, f in enumerate(findings) for r in f.regions]
     return {
         "MODEL": _strings([answer.model]),
         "RELEASE": _strings([answer.release]),
         "VERDICT": _strings([answer.verdict]),
+        "KEY": _strings([search.key if search.has_examples else ""]),
+        "SEGMENTER": _strings(f.segmenter for f in findings),
         "DEFECT": _strings(f.defect for f in findings),
         "FOUND": np.array([f.found for f in findings]),
         "CONFIDENCE": _numbers(f.confidence for f in findings),
@@ -103,12 +123,16 @@ def write_inspection(answer: Inspection) -> Tensors:
         "CYCLE_IOU": _numbers(f.cycle_iou for f in findings),
         "REGIONS": np.array(regions, np.int32).reshape(-1, 7),
         "MASK": _strings(b"" if f.mask is None else masks.encode(f.mask) for f in findings),
+        "RESTORED_MASK": _strings(b"" if f.restored is None else masks.encode(f.restored) for f in findings),
     }
 
 
 def read_inspection(tensors: Tensors) -> Inspection:
     def optional(name: str, index: int) -> float | None:
         return None if tensors[name][index] == NOT_RUN else float(tensors[name][index])
+
+    def mask(name: str, index: int) -> np.ndarray | None:
+        return images.load(tensors[name][index])[..., 0] > 0 if name in tensors and tensors[name][index] else None
 
     rows = tensors["REGIONS"].tolist()
     findings = [
@@ -121,7 +145,9 @@ def read_inspection(tensors: Tensors) -> Inspection:
             p_reverse=optional("P_REVERSE", index),
             cycle_iou=optional("CYCLE_IOU", index),
             regions=tuple(Region((x, y, w, h), area, bool(edge)) for i, x, y, w, h, area, edge in rows if i == index),
-            mask=images.load(tensors["MASK"][index])[..., 0] > 0 if tensors["MASK"][index] else None,
+            mask=mask("MASK", index),
+            segmenter=tensors["SEGMENTER"][index].decode() if "SEGMENTER" in tensors else GENERAL,
+            restored=mask("RESTORED_MASK", index),
         )
         for index, defect in enumerate(_texts(tensors, "DEFECT"))
     ]

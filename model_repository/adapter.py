@@ -6,33 +6,75 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
+import cv2
 import numpy as np
 import triton_python_backend_utils as triton  # pyright: ignore[reportMissingImports]
 
 from ..core import manifest, repository
-from ..core.errors import InputError, LooktwiceError, ModelError
+from ..core.errors import InputError, LooktwiceError, ModelError, UnavailableError, UnknownExamplesError
+from ..core.graphs import FEATURES, Handle, OnDevice
 from ..core.wire import Tensors
+from .metrics import Metrics
+
+CODES = {
+    InputError: triton.TritonError.INVALID_ARG,
+    UnknownExamplesError: triton.TritonError.NOT_FOUND,
+    UnavailableError: triton.TritonError.UNAVAILABLE,
+}
+# BLS reports every failure as INTERNAL. These words mean that the server is stopping or has lost a model.
+GONE = ("not ready", "not at ready state", "no available versions", "not healthy", "unknown model", "is exiting")
 
 T = TypeVar("T")
 
 
-def open_decider(folder: Path) -> Any:
-    """The release in `folder`, calling its graphs through BLS."""
-    release = manifest.read(folder, "release")
+class Step:
+    """A decide step: the release in `folder`, calling its graphs through BLS."""
 
-    def run(graph: str, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    folder: Path
+
+    def initialize(self, args: dict[str, str]) -> None:
+        cv2.setNumThreads(1)  # The graphs have the cores.
+        self.release = manifest.read(self.folder, "release")
+        self.decider: Any = repository.make_decider(self.release, self._run)
+        self.metrics = Metrics(self.release["model"])
+
+    def finalize(self) -> None:
+        self.metrics.close()
+
+    def respond(self, request: Any, outcome: Tensors | LooktwiceError) -> Any:
+        if not isinstance(outcome, LooktwiceError):
+            return triton.InferenceResponse([triton.Tensor(name, values[None]) for name, values in outcome.items()])
+        self.metrics.record(
+            "answers", counts(request) and not isinstance(outcome, UnknownExamplesError), verdict="error"
+        )
+        code = CODES.get(type(outcome), triton.TritonError.INTERNAL)
+        return triton.InferenceResponse(error=triton.TritonError(str(outcome), code))
+
+    def _run(self, graph: str, inputs: Mapping[str, Handle]) -> dict[str, Handle]:
+        outputs = self.release["graphs"][graph]
+        stays = self.release["target"] != "cpu" and FEATURES.issuperset(outputs)
+        memory = triton.TRITONSERVER_MEMORY_GPU if stays else triton.TRITONSERVER_MEMORY_CPU
         response = triton.InferenceRequest(
-            model_name=repository.step_name(release["model"], release["release"], graph),
-            inputs=[triton.Tensor(name, np.ascontiguousarray(value)) for name, value in inputs.items()],
-            requested_output_names=release["graphs"][graph],
-            preferred_memory=triton.PreferredMemory(triton.TRITONSERVER_MEMORY_CPU, 0),
+            model_name=repository.step_name(self.release["model"], self.release["release"], graph),
+            inputs=[_to_tensor(name, value) for name, value in inputs.items()],
+            requested_output_names=outputs,
+            preferred_memory=triton.PreferredMemory(memory, 0),
         ).exec()
         if response.has_error():
-            raise ModelError(f"the {graph} graph failed: {response.error().message()}")
+            message = response.error().message()
+            raise (UnavailableError if any(words in message for words in GONE) else ModelError)(
+                f"the {graph} graph failed: {message}"
+            )
         # Copies, so that cached features do not hold on to Triton's shared memory.
-        return {tensor.name(): tensor.as_numpy().copy() for tensor in response.output_tensors()}
+        return {
+            tensor.name(): tensor.as_numpy().copy() if tensor.is_cpu() else OnDevice.of(tensor, tensor.shape())
+            for tensor in response.output_tensors()
+        }
 
-    return repository.make_decider(release, run)
+
+def counts(request: Any) -> bool:
+    """Health probes stay out of the metrics."""
+    return request.request_id() != "probe"
 
 
 def read(request: Any) -> Tensors:
@@ -53,8 +95,7 @@ def attempt(work: Callable[..., T], *arguments: Any) -> T | LooktwiceError:
         return ModelError(f"internal error ({type(error).__name__}): see the server's log")
 
 
-def respond(outcome: Tensors | LooktwiceError) -> Any:
-    if isinstance(outcome, LooktwiceError):
-        code = triton.TritonError.INVALID_ARG if isinstance(outcome, InputError) else triton.TritonError.INTERNAL
-        return triton.InferenceResponse(error=triton.TritonError(str(outcome), code))
-    return triton.InferenceResponse([triton.Tensor(name, values[None]) for name, values in outcome.items()])
+def _to_tensor(name: str, value: Handle) -> Any:
+    if isinstance(value, OnDevice):
+        return triton.Tensor.from_dlpack(name, value.tensor.to_dlpack())
+    return triton.Tensor(name, np.ascontiguousarray(value))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -9,11 +10,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
+import transformers
 from hypothesis import settings
 from PIL import Image
 
-from looktwice.cli import drawings, server
+from looktwice.cli import drawings, main, options, server
 from looktwice.client import Client, Embedded
+from looktwice.export.repository import export
+from looktwice.train.checkpoint import Checkpoint
+from looktwice.train.classifier.classes import find_classes
+from looktwice.train.classifier.recipes import PromptRecipe, Recipe
+from looktwice.train.classifier.training import train_classifier
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)
 settings.load_profile("seeded")
@@ -43,14 +51,27 @@ def looktwice(home):
     hub = os.environ.get("HF_HOME", Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "huggingface"))
     environment = os.environ | {"XDG_CACHE_HOME": str(home / "cache"), "HF_HOME": str(hub)}
 
-    def run(*arguments, status=0):
+    def run(*arguments, status=0, **variables):
         command = [Path(sys.executable).with_name("looktwice"), *map(str, arguments)]
-        result = subprocess.run(command, capture_output=True, text=True, env=environment)
+        result = subprocess.run(command, capture_output=True, text=True, env=environment | variables)
         assert result.returncode == status, result.stderr
         assert "Traceback" not in result.stderr
         if "--json" in arguments:
             result.records = [json.loads(line) for line in result.stdout.splitlines()]
         return result
+
+    return run
+
+
+@pytest.fixture
+def called(home, monkeypatch, capsys):
+    """Runs the command in this process, which spares importing PyTorch. Returns what it printed."""
+    monkeypatch.setattr(options, "cache_home", lambda: home / "cache" / "looktwice")
+
+    def run(*arguments, status=0):
+        capsys.readouterr()
+        assert (main.app([*map(str, arguments)], standalone_mode=False) or 0) == status
+        return capsys.readouterr()
 
     return run
 
@@ -104,6 +125,73 @@ def embedded(repository):
 def client(triton):
     with Client(triton.url) as runner:
         yield runner
+
+
+@pytest.fixture(scope="session")
+def parts(home):
+    """Twelve drawn images of each known class."""
+    rng = np.random.default_rng(5)
+    for kind in drawings.KNOWN:
+        for index in range(12):
+            save(drawings.hardware(rng, kind)[::4, ::4], home / "parts" / kind / f"{index}.png")
+    return home / "parts"
+
+
+@pytest.fixture(scope="session")
+def tiny_backbone(home):
+    """A local folder with an untrained DINOv2 of one narrow layer, for 28 px."""
+    torch.manual_seed(0)
+    config = transformers.Dinov2Config(hidden_size=32, num_hidden_layers=1, num_attention_heads=2, image_size=28)
+    transformers.Dinov2Model(config).save_pretrained(home / "tiny")
+    transformers.ViTImageProcessor(size={"height": 28, "width": 28}).save_pretrained(home / "tiny")
+    return str(home / "tiny")
+
+
+@pytest.fixture(scope="session")
+def tiny_checkpoint(parts, tiny_backbone, home):
+    recipe = Recipe(tiny_backbone, share=0.5, prompts=PromptRecipe(epochs=1))
+    train_classifier(find_classes(parts), recipe, {kind: [kind] for kind in drawings.KNOWN}).save(
+        home / "tiny-checkpoint"
+    )
+    return home / "tiny-checkpoint"
+
+
+@pytest.fixture(scope="session")
+def tiny_original(tiny_checkpoint, home):
+    export({"classify": Checkpoint.load(tiny_checkpoint)}, home / "tiny-repository")
+    return home / "tiny-repository"
+
+
+@pytest.fixture
+def tiny(tiny_original, tmp_path):
+    """A repository with a quick classifier, for the test to change."""
+    return shutil.copytree(tiny_original, tmp_path / "tiny-repository")
+
+
+@pytest.fixture(scope="session")
+def format_1(home):
+    """Checkpoints, a repository and their answers, as the first release wrote them. Never write these anew."""
+    with tarfile.open(ROOT / "tests" / "fixtures" / "format-1.tar.xz") as archive:
+        archive.extractall(home, filter="data")
+    return home / "format-1"
+
+
+@pytest.fixture(scope="session")
+def offline():
+    """Runs a command in a network namespace that has loopback only."""
+    if not shutil.which("unshare") or subprocess.run(["unshare", "-rn", "true"]).returncode:
+        pytest.skip("this machine gives no network namespaces")
+    loopback_up = "import fcntl, os, socket, struct, sys; "
+    loopback_up += "fcntl.ioctl(socket.socket(), 0x8914, struct.pack('16sH22x', b'lo', 0x49)); "
+    loopback_up += "os.execv(sys.argv[1], sys.argv[1:])"
+
+    def run(*command):
+        full = ["unshare", "-rn", sys.executable, "-c", loopback_up, *map(str, command)]
+        result = subprocess.run(full, capture_output=True, text=True, timeout=400)
+        assert result.returncode == 0, result.stderr[-3000:]
+        return result
+
+    return run
 
 
 @pytest.fixture(scope="session")

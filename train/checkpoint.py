@@ -9,13 +9,15 @@ from safetensors import SafetensorError
 from safetensors.torch import load_model, save_model
 
 from ..core import manifest
-from ..core.errors import InputError
+from ..core.errors import InputError, LooktwiceError
 from ..core.repository import make_decider
 from .classifier.network import PromptedClassifier
 from .runner import Graph, TorchRunner
 from .segmenter.network import Segmenter
 
 WEIGHTS = "weights.safetensors"
+# A classifier of format 1 lacks these tensors, and its score gives them no weight.
+ADDED_IN_2 = {"prompted_bank", *(f"{p}centres.{name}" for p in ("", "prompted_") for name in ("means", "whitener"))}
 NETWORKS = {"classify": PromptedClassifier, "inspect": Segmenter}
 
 
@@ -31,14 +33,19 @@ class Checkpoint:
         document = manifest.read(folder, "checkpoint")
         try:
             network = NETWORKS[document["task"]].rebuild(document["network"])
-            load_model(network, folder / WEIGHTS)
+            missing, unexpected = load_model(network, folder / WEIGHTS, strict=False)
+            if wrong := [*unexpected, *(set(missing) - (ADDED_IN_2 if document["format_version"] == 1 else set()))]:
+                raise KeyError(wrong[0])
         except (OSError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
             raise InputError(f"the checkpoint {folder} is damaged: {error}") from error
         return cls(network.eval(), document)
 
     def save(self, folder: Path) -> None:
         with manifest.staged(folder, "checkpoint") as staging:
-            save_model(self.network, str(staging / WEIGHTS))
+            try:
+                save_model(self.network, str(staging / WEIGHTS))
+            except SafetensorError as error:
+                raise LooktwiceError(f"cannot write {folder}: {error}") from error
             manifest.write(staging, "checkpoint", {**self.manifest, "network": self.network.describe()})
             shutil.copymode(staging / manifest.FILE, staging / WEIGHTS)  # safetensors writes for the owner alone.
 

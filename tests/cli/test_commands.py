@@ -1,13 +1,10 @@
 import json
-import shutil
-from pathlib import Path
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 from PIL import Image
-
-from looktwice.cli.mask_files import MaskFiles
-from looktwice.client import Finding, Inspection
 
 BOTH = {"image", "model", "release", "threshold"}
 
@@ -22,7 +19,7 @@ def test_the_demo_answers_rightly_and_draws_it(demo, home):
 
 def test_classify_prints_the_contract(looktwice, repository, demo):
     (record,) = looktwice("classify", demo / "new-parts" / "spring.png", "--repository", repository, "--json").records
-    assert set(record) == BOTH | {"known", "label", "best_class", "preliminary_class", "score"}
+    assert set(record) == BOTH | {"known", "label", "best_class", "preliminary_class", "score", "plain_score", "passes"}
     assert (record["known"], record["label"]) == (False, None)
 
 
@@ -33,7 +30,7 @@ def test_inspect_with_no_repository_builds_the_default_once(looktwice, demo, tmp
     first = looktwice("inspect", *images, *example, "--out", tmp_path / "masks", "--json", status=1)
     caught, failed, passed = first.records
     fields = {"verdict", "defect", "found", "confidence", "p_forward", "p_reverse", "cycle_iou", "regions", "mask"}
-    assert set(caught) == set(passed) == BOTH | fields
+    assert set(caught) == set(passed) == BOTH | fields | {"segmenter"}
     assert failed == {"image": str(images[1]), "error": "the file is empty"}
     assert (caught["verdict"], passed["verdict"], passed["mask"], passed["p_reverse"]) == ("fail", "pass", None, None)
     mask = np.asarray(Image.open(caught["mask"]))
@@ -42,7 +39,7 @@ def test_inspect_with_no_repository_builds_the_default_once(looktwice, demo, tmp
     second = looktwice("inspect", images[0], *example)
     assert "Building" in first.stderr
     assert "Building" not in second.stderr
-    assert "fail  defect: found" in second.stdout
+    assert second.stdout.splitlines()[1].split()[:4] == ["fail", "defect:", "1", "found"]
 
 
 @pytest.mark.parametrize(
@@ -55,7 +52,9 @@ def test_inspect_with_no_repository_builds_the_default_once(looktwice, demo, tmp
         ("inspect a.png --support {demo}/support.png --mask 0,0,0,0 --repository {demo}/repository", "mask is empty"),
         ("train classifier {demo}/classes --out {demo}/plates", "will not write into"),
         ("enroll {demo}/plates --out {demo}/new", "neither marked nor"),
-        ("export --out {demo}/new --target tensorrt", "not supported"),
+        ("export --out {demo}/new --precision int8", "add --images"),
+        ("engines {demo}/repository", "export with --target tensorrt"),
+        ("rollback {demo}/repository --model classify", "no earlier release"),
         ("serve {demo}/plates", "not a looktwice repository"),
     ],
 )
@@ -63,30 +62,24 @@ def test_a_wrong_call_exits_with_2(looktwice, demo, arguments, cause):
     assert cause in looktwice(*(word.format(demo=demo) for word in arguments.split()), status=2).stderr
 
 
-def test_evaluate_pairs(looktwice, triton, product, tmp_path):
-    shutil.copytree(product, tmp_path / "p")
-    support = "p/images/stain/0.png,p/masks/stain/0.png"
-    (tmp_path / "pairs.csv").write_text(
-        "product,defect,kind,support_image,support_mask,query_image,query_mask\n"
-        f"plate,stain,positive,{support},p/images/stain/1.png,p/masks/stain/1.png\n"
-        f"plate,stain,good,{support},p/images/good/1.png,\n"
-    )
-    said = looktwice("evaluate", tmp_path / "pairs.csv", "--url", triton.url, "--good", 2, "--out", tmp_path).stdout
-    assert "PES" in said
-    assert json.loads((tmp_path / "results.json").read_text())["rates"][-1]["pes"]["value"] == 1
-    assert (tmp_path / "curve.png").exists()
+def test_info_describes_a_checkpoint_a_repository_and_a_server(called, demo, repository, triton):
+    assert "classes: bracket, gear, nut, screw" in called("info", demo / "checkpoint").out
+    stored, served = (called("info", *where, "--json").out for where in ([repository], ["--url", triton.url]))
+    assert stored == served
+    assert list(json.loads(served.splitlines()[-1])["defects"]) == ["scratch", "stain", "unknown"]
 
 
-def test_evaluate_a_product(looktwice, repository, product):
-    row = looktwice("evaluate", product, "--repository", repository, "--model", "plates", "--json").records[-1]
-    assert (row["cases"], row["catch"]["value"], row["named"]["value"]) == (34, 1, 1)
-    assert row["yield"]["value"] > 0.9
+def test_help_imports_nothing_heavy():
+    code = "import sys, looktwice.cli.main; print(*{'numpy', 'PIL', 'grpc', 'torch', 'rich'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
 
 
-def test_masks_never_share_a_file_or_leave_their_folder(tmp_path):
-    paths = [Path("a/x.png"), Path("a/x.jpg"), Path("b/x.png")]
-    findings = tuple(Finding(name, True, 1, 0, 1, mask=np.ones((2, 2), bool)) for name in ("../../up", "a/b", "a_b"))
-    files = MaskFiles(tmp_path, paths)
-    written = {file.resolve() for path in paths for file in files.write(path, Inspection("", "", findings)).values()}
-    assert len(written) == 9
-    assert all(file.is_relative_to(tmp_path) for file in written)
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [("sys.modules['pytriton'] = None", '"triton" extra'), ("import numpy; numpy.__version__ = '2.1'", "numpy<2")],
+)
+def test_serve_explains_a_wrong_install_in_one_line(tiny, damage, cause):
+    code = f"import sys; import tritonclient.grpc, cv2; {damage}; from looktwice.cli.main import main; main()"
+    result = subprocess.run([sys.executable, "-c", code, "serve", tiny], capture_output=True, text=True)
+    assert (result.returncode, result.stderr.count("\n")) == (1, 1)
+    assert cause in result.stderr

@@ -1,6 +1,5 @@
 import os
 import re
-import shutil
 import signal
 import socket
 import subprocess
@@ -14,11 +13,10 @@ from looktwice.client import Client
 
 
 @pytest.fixture
-def serving(repository, tmp_path):
-    """`looktwice serve` on the classifier alone, with its gRPC address."""
-    shutil.copytree(repository, tmp_path / "one", ignore=shutil.ignore_patterns("inspect*", "plates*"))
+def serving(tiny):
+    """`looktwice serve` on a quick classifier, with its gRPC address."""
     ports = [f"--{kind}-port=0" for kind in ("grpc", "http", "metrics")]
-    command = [Path(sys.executable).with_name("looktwice"), "serve", tmp_path / "one", *ports]
+    command = [Path(sys.executable).with_name("looktwice"), "serve", tiny, *ports]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             yield process, re.search(r"gRPC on (\S+),", process.stderr.readline())[1]
@@ -36,7 +34,7 @@ def test_every_port_is_on_loopback(triton):
 def test_it_stops_cleanly_when_told_to_or_when_a_model_dies(serving, demo, victim):
     process, url = serving
     with Client(url) as client:
-        assert client.classify(demo / "new-parts" / "nut.png").best_class == "nut"
+        assert client.classify(demo / "new-parts" / "nut.png").model == "classify"
     triton, *stubs = psutil.Process(process.pid).children(recursive=True)
     prefix = next(word for word in triton.cmdline() if "shm-region" in word).rpartition("=")[2]
     assert list(Path("/dev/shm").glob(f"{prefix}*"))

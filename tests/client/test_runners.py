@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from looktwice.cli.drawings import plate
-from looktwice.client import AsyncClient, Client, Failure, InputError, ModelError
+from looktwice.client import AsyncClient, Client, Failure, InputError, ModelError, protocol
 from looktwice.core import masks
 from looktwice.core.search import make_search
 from looktwice.train.checkpoint import Checkpoint
@@ -100,3 +100,32 @@ def test_the_script_needs_neither_torch_nor_onnxruntime(triton, looktwice, repos
     assert result.returncode == 1, result.stderr
     expected = looktwice("classify", *arguments, "--repository", repository, status=1).records
     assert [json.loads(line) for line in result.stdout.splitlines()] == [pytest.approx(e, abs=1e-3) for e in expected]
+
+
+def test_supports_travel_once_and_a_replica_that_lacks_them_recovers_unnoticed(triton, embedded, monkeypatch):
+    support, sent = plate(np.random.default_rng(7), "stain", (140, 140)), []
+    monkeypatch.setattr(protocol, "to_inputs", lambda t, real=protocol.to_inputs: sent.append(set(t)) or real(t))
+    with Client(triton.url) as client:
+        client._sent.add(("inspect", make_search([support]).key))  # As if another replica had been sent them.
+        answers = [client.inspect(support[0], [support]) for _ in range(6)]
+    assert answers == [embedded.inspect(support[0], [support])] * 6
+    assert sent[0] == {"FRAME", "SUPPORT_KEY"}
+    assert 1 <= sum("SUPPORT" in names for names in sent) <= 2  # Once for each instance of the step.
+
+
+def test_both_passes_bring_the_prompted_picture_and_the_restored_mask(runner, demo, scratch):
+    image = demo / "new-parts" / "screw.png"
+    plain, forced = (runner.classify(image, both_passes=both) for both in (False, True))
+    assert (plain.prompted, forced.passes, forced.prompted.shape) == (None, 2, (224, 224, 3))
+    mirrored = np.asarray(Image.open(image).resize((224, 224)))[:, ::-1]
+    assert np.array_equal(forced.prompted[30:-30, 30:-30], mirrored[30:-30, 30:-30])
+    assert not np.array_equal(forced.prompted, mirrored)
+    (finding,) = runner.inspect(scratch[0], [scratch], both_passes=True).findings
+    assert masks.iou(finding.restored, scratch[1]) == pytest.approx(finding.cycle_iou, abs=0.15)
+
+
+def test_a_stream_reads_no_further_ahead_than_it_must(runner, demo):
+    taken = []
+    answers = runner.classify_many(taken.append(1) or demo / "new-parts" / "nut.png" for _ in range(10**9))
+    assert next(answers).label == "nut"
+    assert len(taken) <= runner.in_flight

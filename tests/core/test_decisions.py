@@ -5,26 +5,44 @@ from hypothesis import strategies as st
 
 from looktwice.core import cycle, instances
 from looktwice.core.cache import Cache
-from looktwice.core.classify import Classifier, ClassifierSettings
+from looktwice.core.classify import Classifier, ClassifierSettings, Scale
 from looktwice.core.errors import ModelError
+from looktwice.core.framing import Framing
 from looktwice.core.settings import Gate
+from looktwice.train.classifier.scoring import Passes, as_in_the_paper
 
 UNIT = st.floats(0, 1)
-SETTINGS = ClassifierSettings(["a", "b"], 2, None, [1, 0, 1], 0.0, threshold=5.0)
+LOGIT = Scale([1, 0, 0, 0], 0.0)
+SETTINGS = ClassifierSettings(["a", "b"], Framing(2), None, LOGIT, LOGIT, 0.5, 0.1, doubt=(1, 5), threshold=2.5)
 
 
-def test_the_second_pass_uses_the_winners_prompt_and_decides():
+def answers_to(*passes, settings=SETTINGS, both_passes=False):
     prompts = []
 
     def run(graph, inputs):
         prompts.append(inputs["prompt"].tolist())
-        logits = [[0, 3], [3, 2.9]] if len(prompts) == 1 else [[0, 4], [-2, 2]]
-        return {"logits": np.array(logits, float), "nearness": np.zeros(2)}
+        return {"logits": np.array(passes[len(prompts) - 1], float), "nearness": np.zeros((len(prompts[-1]), 2))}
 
-    confirmed, refuted = Classifier(run, SETTINGS).classify([np.zeros((2, 2, 3), np.uint8)] * 2)
-    assert prompts == [[0, 0], [2, 1]]
-    assert (confirmed.label, confirmed.score) == ("b", 7)
-    assert (refuted.label, refuted.preliminary_class, refuted.best_class, refuted.score) == (None, "a", "b", 1)
+    return Classifier(run, settings).classify([np.zeros((2, 2, 3), np.uint8)] * len(passes[0]), both_passes), prompts
+
+
+def test_the_second_pass_runs_only_in_doubt_with_the_winners_prompt_and_decides():
+    (confirmed, sure, refuted, strange), prompts = answers_to([[0, 3], [9, 0], [3, 2.9], [0, -1]], [[0, 4], [-2, 2]])
+    assert prompts == [[0, 0, 0, 0], [2, 1]]
+    assert (confirmed.label, confirmed.plain_score, confirmed.score, confirmed.passes) == ("b", 3, 3.5, 2)
+    assert (refuted.label, refuted.preliminary_class, refuted.best_class, refuted.score) == (None, "a", "b", 0.5)
+    assert [(each.label, each.score, each.passes) for each in (sure, strange)] == [("a", 9, 1), (None, 0, 1)]
+
+
+def test_a_request_can_force_the_second_pass_for_itself_alone():
+    (left, forced), prompts = answers_to([[9, 0], [0, 9]], [[0, 7]], both_passes=[False, True])
+    assert (prompts[1], left.score, forced.score) == ([2], 9, 8)
+
+
+def test_in_the_papers_mode_the_second_pass_answers_alone():
+    known = Passes(*np.random.default_rng(0).uniform(0.6, 1, (2, 50, 4)))
+    (answer,), _ = answers_to([[99, 0]], [[0, 2]], settings=as_in_the_paper(SETTINGS, known, 0.95))
+    assert (answer.preliminary_class, answer.label, answer.score) == ("a", "b", pytest.approx(0.8808, abs=1e-4))
 
 
 def test_nan_is_an_error():

@@ -34,7 +34,7 @@ def test_replacing_keeps_the_users_own_files(tmp_path):
         ("{", "damaged"),
         ('{"name": "a web app"}', "not a looktwice checkpoint"),
         ('{"looktwice": "repository", "format_version": 1}', "but a repository"),
-        ('{"looktwice": "checkpoint", "format_version": 2}', "format version 2"),
+        ('{"looktwice": "checkpoint", "format_version": 99}', "format version 99"),
     ],
 )
 def test_another_folder_is_never_replaced(tmp_path, content, cause):

@@ -1,7 +1,10 @@
 """The ensembles on the real Triton, called with plain tritonclient."""
 
 import json
+import subprocess
+import sys
 import urllib.request
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -73,3 +76,30 @@ def test_plain_http(triton, demo):
     with urllib.request.urlopen(request) as response:
         outputs = {output["name"]: output["data"] for output in json.load(response)["outputs"]}
     assert outputs["BEST_CLASS"] == ["gear"]
+
+
+def test_metrics_count_what_an_operator_watches(triton, client, demo, repository, scratch):
+    def read():
+        with urllib.request.urlopen(triton.metrics_url) as response:
+            lines = [line.rpartition(" ") for line in response.read().decode().splitlines() if line.startswith("look")]
+        return Counter({name.removeprefix("looktwice_"): float(value) for name, _, value in lines})
+
+    before = read()
+    list(client.classify_many([demo / "new-parts" / "gear.png", demo / "new-parts" / "spring.png", b"junk"]))
+    for _ in range(3):
+        client.inspect(scratch[0], [(*scratch, "any name")])
+    port = triton.http_url.rpartition(":")[2]
+    subprocess.run([sys.executable, repository / "deploy" / "probe.py", port, repository / "models"], check=True)
+    added = read() - before
+    for verdict in ("known", "unknown", "error"):
+        assert added[f'answers_total{{model="classify",verdict="{verdict}"}}'] == 1
+    assert added['score_count{model="classify"}'] == added['passes_total{model="classify",which="first"}'] == 2
+    assert added['answers_total{model="inspect",verdict="fail"}'] == added['confidence_count{model="inspect"}'] == 3
+    assert added['defects_total{defect="support",model="inspect",segmenter="general"}'] == 3
+    assert added['passes_total{model="inspect",which="second"}'] == 3
+    assert {added[f'support_cache_total{{model="inspect",result="{result}"}}'] for result in ("hit", "miss")} == {1, 2}
+
+
+def test_models_cannot_be_unloaded_from_afar(plain):
+    with pytest.raises(InferenceServerException, match="not allowed"):
+        plain.unload_model("classify")

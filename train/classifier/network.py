@@ -1,4 +1,4 @@
-"""A frozen backbone, a linear head, a bank of training features and one border prompt per class."""
+"""A frozen backbone and head, what they saw in training, and one prompt per class."""
 
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -7,8 +7,11 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from ...core.classify import BATCH
 from .. import pretrained
 from ..runner import Graph
+from . import backbones
+from .nearness import Centres, to_neighbours
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,10 @@ class Shape:
     deviation: list[float]
     bank: int
     neighbours: int
+    own_head: bool = False  # The head came with the backbone, and reads its features at their own length.
+    quadratic: float = 0.0  # ARPL's logits also hold this multiple of the squared length.
+    mirror: bool = False  # The prompted pass sees the picture mirrored ...
+    shrink: bool = False  # ... and shrunk to fit inside its prompt.
 
 
 class BorderPrompts(nn.Module):
@@ -29,57 +36,86 @@ class BorderPrompts(nn.Module):
         super().__init__()
         self.size, self.border = size, border
         # Four strips of border x (size - border) lie round the picture like the sails of a windmill.
-        self.strips = nn.Embedding(classes + 1, 4 * 3 * border * (size - border), padding_idx=0)
-        nn.init.zeros_(self.strips.weight)
+        zeros = torch.zeros(classes + 1, 4 * 3 * border * (size - border))
+        self.strips = nn.Embedding.from_pretrained(zeros, freeze=False, padding_idx=0, sparse=True)
 
     def forward(self, index: torch.Tensor) -> torch.Tensor:
         """[B] to [B, 3, size, size]."""
         border, rest = self.border, self.size - self.border
         top, right, bottom, left = self.strips(index).view(-1, 4, 3, border, rest).unbind(1)
-        return (
-            functional.pad(top, (0, border, 0, rest))
-            + functional.pad(right.mT, (rest, 0, 0, border))
-            + functional.pad(bottom, (border, 0, rest, 0))
-            + functional.pad(left.mT, (0, rest, border, 0))
+        hole = top.new_zeros(top.shape[0], 3, rest - border, rest - border)
+        rows = (
+            [top, right.mT[:, :, :border]],
+            [left.mT[:, :, :-border], hole, right.mT[:, :, border:]],
+            [left.mT[:, :, -border:], bottom],
         )
+        return torch.cat([torch.cat(row, dim=3) for row in rows], dim=2)
 
 
 class PromptedClassifier(nn.Module):
-    """The `classify` graph that `core.classify` describes."""
+    """The `classify` graph that `core.classify` describes. Each pass is compared with its own view of training."""
 
     bank: torch.Tensor
+    prompted_bank: torch.Tensor
 
     def __init__(self, backbone: Any, shape: Shape) -> None:
         super().__init__()
-        self.backbone, self.shape = backbone, shape
+        self.backbone, self.shape = backbones.trimmed(backbone), shape
         self.normalise = pretrained.Normalise(shape.mean, shape.deviation)
         self.prompts = BorderPrompts(shape.classes, shape.size, shape.border)
-        width = self.features(*self._example(1)).shape[1]
-        self.head = nn.Linear(width, shape.classes)
+        with torch.no_grad():
+            width = self.eval().features(*self._example(1)).shape[1]
+        self.head = nn.Linear(width, shape.classes).requires_grad_(False)
+        self.centres, self.prompted_centres = Centres(shape.classes, width), Centres(shape.classes, width)
         self.register_buffer("bank", torch.zeros(shape.bank, width))
+        self.register_buffer("prompted_bank", torch.zeros(shape.bank, width))
 
     def describe(self) -> dict[str, Any]:
-        return {"backbone": pretrained.describe(self.backbone), "shape": asdict(self.shape)}
+        return {"backbone": backbones.describe(self.backbone), "shape": asdict(self.shape)}
 
     @classmethod
     def rebuild(cls, description: dict[str, Any]) -> "PromptedClassifier":
-        return cls(pretrained.rebuild(description["backbone"]), Shape(**description["shape"]))
+        return cls(backbones.rebuild(description["backbone"]), Shape(**description["shape"]))
+
+    def view(self, pixels: torch.Tensor, prompt: torch.Tensor) -> torch.Tensor:
+        """What the backbone is shown: normalised [B, 3, size, size]."""
+        plain = other = self.normalise(pixels)
+        if self.shape.mirror:
+            other = other.flip(3)
+        if self.shape.shrink:
+            inner = self.shape.size - 2 * self.shape.border
+            other = functional.pad(
+                functional.interpolate(other, (inner, inner), mode="bilinear"), (self.shape.border,) * 4
+            )
+        return torch.where(prompt.view(-1, 1, 1, 1) > 0, other + self.prompts(prompt), plain)
 
     def features(self, pixels: torch.Tensor, prompt: torch.Tensor) -> torch.Tensor:
-        """Unit vectors [B, width]."""
-        outputs = self.backbone(pixel_values=self.normalise(pixels) + self.prompts(prompt))
-        pooled = outputs.last_hidden_state[:, 0] if outputs.pooler_output is None else outputs.pooler_output
-        return functional.normalize(pooled.flatten(1).float(), dim=1)
+        """[B, width], at their own length."""
+        return backbones.pooled(self.backbone, self.view(pixels, prompt)).float()
 
-    def forward(self, pixels: torch.Tensor, prompt: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        features = self.features(pixels, prompt)
-        nearest = (features @ self.bank.T).topk(self.shape.neighbours, dim=1).values
-        return self.head(features), nearest.mean(dim=1)
+    def logits(self, features: torch.Tensor, head: nn.Linear | None = None) -> torch.Tensor:
+        logits = (head or self.head)(features if self.shape.own_head else functional.normalize(features))
+        return logits + self.shape.quadratic * features.square().sum(1, True) if self.shape.quadratic else logits
+
+    def forward(self, pixels: torch.Tensor, prompt: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        seen = (self.view(pixels, prompt) * self.normalise.deviation + self.normalise.mean).permute(0, 2, 3, 1)
+        return *self.read(self.features(pixels, prompt), prompt), seen.round().clamp(0, 255).to(torch.uint8)
+
+    def read(self, features: torch.Tensor, prompt: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """The logits and the nearness."""
+        unit = functional.normalize(features)
+        plain, prompted = (
+            torch.stack([to_neighbours(unit @ bank.T, self.shape.neighbours), centres(unit)], dim=1)
+            for bank, centres in ((self.bank, self.centres), (self.prompted_bank, self.prompted_centres))
+        )
+        return self.logits(features), torch.where(prompt[:, None] > 0, prompted, plain)
 
     def graphs(self) -> dict[str, Graph]:
         pixels, prompt = self._example(2)
         inputs = {"pixels": (pixels, {0: "batch"}), "prompt": (prompt, {0: "batch"})}
-        return {"classify": Graph(self, inputs, ("logits", "nearness"))}
+        batches = (1, BATCH, BATCH)
+        profile = {"pixels": [(batch, *pixels.shape[1:]) for batch in batches], "prompt": [(n,) for n in batches]}
+        return {"classify": Graph(self, inputs, ("logits", "nearness", "seen"), profile)}
 
     def _example(self, batch: int) -> tuple[torch.Tensor, torch.Tensor]:
         size = self.shape.size

@@ -1,34 +1,24 @@
 """Train the prompts: Algorithm 1 of Kim, Kim and Ro (AAAI 2024). The backbone and head stay frozen."""
 
 import math
-import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import torch
-from rich.progress import Progress
 from torch.nn import functional
-from torch.utils.data import DataLoader, RandomSampler
 
-from ..progress import console
+from ..loop import Journal, Loop
 from ..runner import mixed_precision
+from .base_models import entropy
 from .data import Images
 from .network import PromptedClassifier
+from .recipes import PromptRecipe, Recipe
+
+GROUPS = 3
 
 
-@dataclass(frozen=True)
-class PromptRecipe:
-    """Training ends after `epochs` or `minutes`, whichever comes first."""
-
-    epochs: int = 10
-    minutes: float = 5.0
-    batch: int = 16
-    learning_rate: float = 0.05
-    alignment: float = 0.1
-    classification: float = 1.0
-    suppression: float = 1.0
-    smoothing: float = 0.1
-    temperature: float = 0.1
+def are_strangers(image_class: torch.Tensor, prompt_class: torch.Tensor) -> torch.Tensor:
+    """Whether that prompt never trains on that class, whose images can then stand in for its unknowns."""
+    return (image_class - prompt_class) % GROUPS == 1
 
 
 def prompt_loss(
@@ -38,56 +28,63 @@ def prompt_loss(
 
     `agreement` [len(labels), classes] is the cosine of each of those images to a sentence of each class.
     """
-    matched, mismatched = logits[: len(labels)], logits[len(labels) :].log_softmax(dim=1)
+    matched, mismatched = logits[: len(labels)], logits[len(labels) :]
     alignment = functional.cross_entropy(agreement / recipe.temperature, labels)
     classification = functional.cross_entropy(matched, labels, label_smoothing=recipe.smoothing)
-    suppression = (mismatched.exp() * mismatched).sum(dim=1).mean() + math.log(logits.shape[1])
+    suppression = math.log(logits.shape[1]) - entropy(mismatched)
     return recipe.alignment * alignment + recipe.classification * classification + recipe.suppression * suppression
 
 
 def fit_projection(features: torch.Tensor, labels: torch.Tensor, sentences: Sequence[torch.Tensor]) -> torch.Tensor:
-    """A ridge map [image width, text width] from plain image features to their class's mean sentence.
+    """A ridge map [image width, text width] from plain unit features to their class's mean sentence.
 
     It is fitted once and frozen. Trained with the prompts, it could satisfy the alignment loss alone.
     """
-    targets = torch.stack([group.mean(dim=0) for group in sentences])[labels]
+    sums = features.new_zeros(len(sentences), features.shape[1]).index_add(0, labels, features)
     gram = features.T @ features + torch.eye(features.shape[1], device=features.device)
-    return torch.linalg.solve(gram, features.T @ targets)
+    return torch.linalg.solve(gram, sums.T @ torch.stack([group.mean(dim=0) for group in sentences]))
+
+
+def wrong_prompt_odds(logits: torch.Tensor, labels: torch.Tensor, paper: bool) -> torch.Tensor:
+    """[classes, classes]: how often an image of one class meets another's prompt.
+
+    The paper draws evenly. In use an unknown meets the prompt of what it resembles, so we favour the runners-up.
+    """
+    classes = torch.arange(logits.shape[1], device=logits.device)
+    allowed = classes[:, None] != classes
+    if paper or len(classes) < GROUPS:
+        return allowed.float()
+    mean = logits.new_zeros(allowed.shape).index_add(0, labels, logits) / labels.bincount()[:, None]
+    return mean.masked_fill(~allowed | are_strangers(classes[:, None], classes), -1e9).softmax(dim=1) * allowed
 
 
 def train_prompts(
     network: PromptedClassifier,
     images: Images,
+    features: torch.Tensor,
     sentences: Sequence[torch.Tensor],
-    projection: torch.Tensor,
-    recipe: PromptRecipe,
+    recipe: Recipe,
+    journal: Journal | None,
 ) -> int:
-    """Train `network.prompts` in place on augmented `images`. Returns the number of steps."""
-    device, classes, half = projection.device, network.shape.classes, recipe.batch // 2
-    steps = math.ceil(recipe.epochs * len(images) / recipe.batch)
-    if not steps or not recipe.minutes:
-        return 0
-    loader = DataLoader(images, recipe.batch, sampler=RandomSampler(images, num_samples=steps * recipe.batch))
-    optimiser = torch.optim.Adam(network.prompts.parameters())
-    started, step, done = time.monotonic(), 0, 0.0
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("Training prompts", total=1.0)
-        for step, (pixels, labels) in enumerate(loader, 1):
-            pixels, labels = pixels.to(device), labels.to(device)
-            wrong = (labels[half:] + torch.randint_like(labels[half:], 1, classes)) % classes
-            with mixed_precision(device):
-                features = network.features(pixels, torch.cat([labels[:half], wrong]) + 1)
-            drawn = torch.stack([group[torch.randint(len(group), ())] for group in sentences])
-            agreement = functional.normalize(features[:half] @ projection, dim=1) @ drawn.T
-            loss = prompt_loss(network.head(features), agreement, labels[:half], recipe)
-
-            optimiser.param_groups[0]["lr"] = recipe.learning_rate * (1 + math.cos(math.pi * done)) / 2
-            optimiser.zero_grad()
-            loss.backward()
-            optimiser.step()
-
-            done = max(step / steps, (time.monotonic() - started) / (60 * recipe.minutes))
-            bar.update(task, completed=done)
-            if done >= 1:
-                break
-    return step
+    """Train `network.prompts` in place on `images`, whose plain `features` are given. Returns the steps taken."""
+    device, options, half = features.device, recipe.prompts, recipe.prompts.batch // 2
+    projection = fit_projection(functional.normalize(features), images.labels.to(device), sentences)
+    odds = wrong_prompt_odds(network.logits(features), images.labels.to(device), recipe.paper)
+    counts, stacked = torch.tensor([len(group) for group in sentences]), torch.cat(list(sentences))
+    optimiser = torch.optim.SparseAdam(network.prompts.parameters(), options.learning_rate)
+    steps = math.ceil(options.epochs * len(images) / options.batch)
+    loop = Loop("prompts", network.prompts, [optimiser], steps, options.minutes, recipe.seed, journal)
+    for pixels, labels in loop.over(lambda: images.draw(options.batch)):
+        labels = labels.to(device)
+        prompts = torch.cat([labels[:half], torch.multinomial(odds[labels[half:]], 1)[:, 0]])
+        with mixed_precision(device):
+            prompted = network.features(pixels.to(device), prompts + 1)
+        drawn = stacked[counts.cumsum(0) - 1 - (torch.rand(len(counts)) * counts).long()]
+        agreement = functional.normalize(prompted[:half] @ projection) @ drawn.T
+        optimiser.zero_grad()
+        prompt_loss(network.logits(prompted), agreement, labels[:half], options).backward()
+        optimiser.step()
+        if options.reach:
+            strips = network.prompts.strips.weight.data
+            strips[prompts + 1] = strips[prompts + 1].clamp(-options.reach, options.reach)
+    return loop.step

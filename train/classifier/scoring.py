@@ -1,67 +1,105 @@
-"""The head, and the rejection score's weights and threshold."""
+"""The rejection score: what each pass counts, when the second one runs, and the threshold. Only NumPy here."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
-from torch import nn
-from torch.nn import functional
+from scipy import stats
 
+from ...core.classify import ClassifierSettings, Scale
 from .. import calibration
-from ..progress import console, track
 
-HEAD_PENALTY = 0.01  # On the summed loss, so it matters less as images are added.
-FOLDS = 10
-# The shares of the standardised logit, nearness and prompted logit in the score.
-SHARES = np.array([1.0, 2.0, 0.15])
+# The parts of the standardised signals in a pass's score. Chosen on spare CIFAR10 and TinyImageNet training images.
+MIX = np.array([0.4, 0.2, 0.4, 0.0])
+NEARNESS_ONLY = np.array([0.0, 0.5, 0.5, 0.0])
 # Floors for their spreads, which keep near-identical images from turning rounding noise into a signal.
-LEAST_SPREADS = (0.05, 0.005, 0.05)
+LEAST_SPREADS = (0.05, 0.005, 0.01, 0.01)
+SOFTMAX = Scale((0.0, 0.0, 0.0, 1.0), 0.0)
+
+SHARES = (0.25, 0.5)
+SURE = 1.3  # Standard errors by which the prompted pass must help before it counts.
+MOVES = 3.0  # The second pass runs at least this many of its usual moves from the threshold ...
+LOSS = 0.001  # ... and further, until skipping it costs no more AUROC than this.
+TIE = 1e-3  # Tied scores are accepted on every runtime.
 
 
-def fit_head(head: nn.Linear, features: torch.Tensor, labels: torch.Tensor) -> None:
-    """Softmax regression in which every class weighs the same. Leaves `head` frozen."""
-    balance = len(labels) / head.out_features / labels.bincount()
-    nn.init.zeros_(head.weight)
-    nn.init.zeros_(head.bias)
-    optimiser = torch.optim.LBFGS(head.parameters(), max_iter=200, line_search_fn="strong_wolfe")
+@dataclass(frozen=True)
+class Passes:
+    """The signals [n, 4] of some images."""
 
-    def loss() -> torch.Tensor:
-        optimiser.zero_grad()
-        value = functional.cross_entropy(head(features), labels, balance)
-        value = value + HEAD_PENALTY / len(labels) * head.weight.square().sum() / 2
-        value.backward()
-        return value
-
-    optimiser.step(loss)
-    head.requires_grad_(False)
+    plain: np.ndarray
+    prompted: np.ndarray
 
 
-def held_out_signals(
-    features: torch.Tensor, labels: torch.Tensor, banked: torch.Tensor, drawn: torch.Tensor, neighbours: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each drawn image's class, and its logit and nearness [n, 2], from a head and a bank that lack it.
-
-    Holding every image out in turn wastes none, and one fixed share would make a far noisier threshold.
-    `labels` is sorted, so that each fold takes its share of each class.
-    """
-    classes, folds = int(labels.max()) + 1, torch.arange(len(labels), device=labels.device) % FOLDS
-    logits = features.new_zeros(len(drawn), classes)
-    for fold in track(folds[drawn].unique().tolist(), "Holding out"):
-        head = nn.Linear(features.shape[1], classes, device=features.device)
-        fit_head(head, features[folds != fold], labels[folds != fold])
-        logits[folds[drawn] == fold] = head(features[drawn[folds[drawn] == fold]])
-    cosines = (features[drawn] @ features[banked].T).masked_fill(drawn[:, None] == banked.nonzero()[:, 0], -1)
-    best = logits.max(dim=1)
-    signals = torch.stack([best.values, cosines.topk(neighbours, dim=1).values.mean(dim=1)], dim=1)
-    return best.indices.cpu().numpy(), signals.cpu().numpy()
+Trials = Sequence[tuple[Passes, Passes]]  # Known images, and unknown ones.
 
 
-def calibrate(signals: np.ndarray, accept: float) -> tuple[list[float], float, float]:
-    """The score's weights and offset, and the threshold that accepts `accept` of images like these."""
-    if len(signals) < (needed := calibration.least_count(accept)):
-        console.print(
-            f"Only {len(signals)} images could be held out, and accepting {accept:.1%} takes {needed}: "
-            "the threshold is an extrapolation. Add images for one that can be relied on."
+def standardised(signals: np.ndarray, mix: np.ndarray = MIX) -> Scale:
+    weights = mix / np.maximum(signals.std(axis=0), LEAST_SPREADS)
+    return Scale(weights.tolist(), -float(signals.mean(axis=0) @ weights))
+
+
+def threshold_for(scores: np.ndarray, accept: float) -> float:
+    """The score that `accept` of new images like these reach."""
+    return -calibration.upper_threshold(-scores, accept) - TIE * min(1.0, 10 * float(scores.std()) + TIE)
+
+
+def served(settings: ClassifierSettings, passes: Passes) -> np.ndarray:
+    plain = settings.plain(passes.plain)
+    return np.where(settings.in_doubt(plain), settings.combine(plain, settings.prompted(passes.prompted)), plain)
+
+
+def gain(settings: ClassifierSettings, trials: Trials) -> tuple[float, float]:
+    """The AUROC that the prompted pass adds, and its standard error (DeLong), as means over the trials."""
+    gains, variances = [], []
+    for trial in trials:
+        with_it, without = (
+            _placements(*(served(s, side) for side in trial)) for s in (settings, replace(settings, share=0))
         )
-    weights = SHARES / SHARES.sum() / np.maximum(signals.std(axis=0), LEAST_SPREADS)
-    offset = -float(signals.mean(axis=0) @ weights)
-    threshold = -calibration.upper_threshold(-(signals @ weights + offset), accept)
-    return weights.tolist(), offset, threshold - 1e-3  # Tied scores are accepted on every runtime.
+        moved = [after - before for after, before in zip(with_it, without, strict=True)]
+        gains.append(moved[0].mean())
+        # One more image that moves a little, so that a handful which happen to agree do not look certain.
+        variances.append(sum((side.var() + 0.01 / len(side)) / len(side) for side in moved))
+    return float(np.mean(gains)), float(np.sqrt(np.sum(variances))) / len(trials)
+
+
+def calibrate(
+    settings: ClassifierSettings, known: Passes, trials: Trials, accept: float, share: float | None
+) -> tuple[ClassifierSettings, tuple[float, float] | None]:
+    """Fill in the score and threshold. Also returns the best `gain` that the prompted pass showed, used or not."""
+    settings, best = replace(settings, plain=standardised(known.plain), vote=0.0, doubt=None), None
+    candidates = [
+        replace(settings, prompted=standardised(known.prompted, mix), share=part)
+        for part in (SHARES if share is None else [share])
+        for mix in (MIX, NEARNESS_ONLY)
+    ]
+    settings = candidates[0]
+    if trials and share != 0:
+        settings = max(candidates, key=lambda candidate: gain(candidate, trials)[0])
+        best = gain(settings, trials)
+    if share is None and not (best and best[0] > SURE * best[1]):
+        settings = replace(settings, share=0.0)
+    if settings.share:
+        full = served(settings, known)
+        centre, reach = threshold_for(full, accept), MOVES * float((full - settings.plain(known.plain)).std()) + 0.05
+        settings = replace(settings, doubt=(centre - reach, centre + reach))
+        while best and reach < 100 and gain(settings, trials)[0] < best[0] - LOSS:
+            reach *= 1.2
+            settings = replace(settings, doubt=(centre - reach, centre + reach))
+    return replace(settings, threshold=threshold_for(served(settings, known), accept)), best
+
+
+def as_in_the_paper(settings: ClassifierSettings, known: Passes, accept: float) -> ClassifierSettings:
+    """Algorithm 2: the prompted pass alone answers. The paper names no score, so it is that pass's softmax."""
+    settings = replace(settings, plain=SOFTMAX, prompted=SOFTMAX, share=1.0, vote=1.0, doubt=None)
+    return replace(settings, threshold=threshold_for(served(settings, known), accept))
+
+
+def _placements(known: np.ndarray, unknown: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each image, the share of the other side that it is rightly ordered against."""
+    ranks = stats.rankdata(np.concatenate([known, unknown]))
+    below_known, below_unknown = (
+        ranks[: len(known)] - stats.rankdata(known),
+        ranks[len(known) :] - stats.rankdata(unknown),
+    )
+    return below_known / len(unknown), 1 - below_unknown / len(known)

@@ -1,96 +1,219 @@
 """From a folder per class to a calibrated open-set classifier."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 import torch
+from torch.nn import functional
 from torch.utils.data import DataLoader
 
 from ...core import images
-from ...core.classify import BATCH, ClassifierSettings
+from ...core.classify import BATCH, ClassifierSettings, signals
 from ...core.errors import InputError
-from ...core.graphs import scores
+from ...core.framing import Framing
 from .. import calibration, pretrained
 from ..checkpoint import Checkpoint
+from ..loop import Journal, loader_workers
 from ..progress import console, track
-from ..runner import TorchRunner
-from . import data, knowledge
+from ..runner import best_device, mixed_precision
+from . import adoption, backbones, scoring
+from .base_models import train_base
+from .data import Images
+from .held_out import Examiner, Looks, fit_head
 from .network import PromptedClassifier, Shape
-from .prompts import PromptRecipe, fit_projection, train_prompts
-from .scoring import calibrate, fit_head, held_out_signals
+from .prompts import GROUPS, train_prompts
+from .recipes import Recipe
 from .text import encode_sentences
+from .vgg import WIDTH, Vgg32
 
-SIZE = 224
-BORDER = 30
 NEIGHBOURS = 5
 LARGEST_BANK = 50_000
 CALIBRATION_IMAGES = 2000
+SPARED = 5  # One image in this many is never shown to the prompts, or to a base model trained from scratch.
 
-
-@dataclass(frozen=True)
-class Recipe:
-    backbone: str = "facebook/dinov2-small"
-    text_model: str = "sentence-transformers/all-MiniLM-L6-v2"
-    min_weight: float = 1.0
-    accept: float = 0.95
-    seed: int = 0
-    prompts: PromptRecipe = field(default_factory=PromptRecipe)
+Classes = Mapping[str, Sequence[Path]]
 
 
 def train_classifier(
-    root: Path, recipe: Recipe, chosen: Sequence[str] | None = None, knowledge_files: Sequence[Path] = ()
+    classes: Classes,
+    recipe: Recipe,
+    sentences: Mapping[str, Sequence[str]],
+    unknown: Sequence[Path] = (),
+    journal: Journal | None = None,
 ) -> Checkpoint:
-    if not 0 < recipe.accept < 1:
-        raise InputError(f"the share to accept must lie between 0 and 1, not {recipe.accept}")
-    torch.manual_seed(recipe.seed)
-    classes = data.find_classes(root, chosen)
-    training = [(path, label) for label, paths in enumerate(classes.values()) for path in paths]
-    window = images.find_window(map(_load, track([path for path, _ in training], "Reading images")))
-    sentences = _sentences(list(classes), knowledge_files, recipe.min_weight)
-    text_features = encode_sentences(recipe.text_model, list(sentences.values()))
+    """`unknown` images only help to choose how much the prompted pass counts."""
+    training = Training(classes, recipe, unknown)
+    text = encode_sentences(recipe.text_model, [sentences[name] for name in classes]) if recipe.share != 0 else None
+    training.fit_base(journal)
+    if text:
+        training.fit_prompts(text, journal)
+    return training.calibrate()
 
-    per_class = np.bincount([label for _, label in training])
-    in_bank = np.concatenate([np.arange(count) < max(1, LARGEST_BANK // len(classes)) for count in per_class])
-    shape = Shape(
-        len(classes),
-        SIZE,
-        BORDER,
-        *pretrained.input_statistics(recipe.backbone),
-        bank=int(in_bank.sum()),
-        neighbours=min(NEIGHBOURS, int(per_class.min()) - 1),
-    )
-    network = PromptedClassifier(pretrained.load_model(recipe.backbone), shape)
-    run = TorchRunner(network.graphs())
 
-    features = _plain_features(network, data.Images(training, SIZE, window), run.device)
-    labels = torch.tensor([label for _, label in training], device=run.device)
-    banked = torch.from_numpy(in_bank).to(run.device)
-    network.bank.copy_(features[banked])
-    fit_head(network.head, features, labels)
-    text_features = [group.to(run.device) for group in text_features]
-    projection = fit_projection(features, labels, text_features)
-    augmented = data.Images(training, SIZE, window, augment=True)
-    steps = train_prompts(network, augmented, text_features, projection, recipe.prompts)
+class Training:
+    """The three stages, in order. They stand apart so that benchmarks can try many prompts on one base model."""
 
-    drawn = torch.randperm(len(training))[:CALIBRATION_IMAGES].sort().values
-    held_out = [training[index] for index in drawn.tolist()]
-    predicted, plain = held_out_signals(features, labels, banked, drawn.to(run.device), shape.neighbours)
-    prompted = _prompted_logits(run, data.Images(held_out, SIZE, window), predicted)
-    weights, offset, threshold = calibrate(np.column_stack([plain, prompted]), recipe.accept)
-    right = predicted == [label for _, label in held_out]
-    settings = ClassifierSettings(list(classes), SIZE, window, weights, offset, threshold)
-    report = {
-        "recipe": asdict(recipe),
-        "prompt_steps": steps,
-        "sentences": {name: len(group) for name, group in sentences.items()},
-        "training_images": len(training),
-        "held_out_images": len(held_out),
-        "held_out_accuracy": float(right.mean()),
-        "accept_lower_bound": calibration.lower_bound(recipe.accept, len(held_out)),
-    }
-    return Checkpoint(network, {"task": "classify", "settings": asdict(settings), "training": report})
+    def __init__(self, classes: Classes, recipe: Recipe, unknown: Sequence[Path] = ()) -> None:
+        if not 0 < recipe.accept < 1:
+            raise InputError(f"the share to accept must lie between 0 and 1, not {recipe.accept}")
+        torch.manual_seed(recipe.seed)
+        self.names, self.recipe, self.device = list(classes), recipe, best_device()
+        paths, counts = (
+            [path for each in classes.values() for path in each],
+            torch.tensor([*map(len, classes.values())]),
+        )
+        window = images.find_window(map(_load, track([*paths, *unknown], "Reading images")))
+        self.labels = torch.repeat_interleave(counts).to(self.device)
+        place = torch.cat([torch.randperm(count) for count in counts.tolist()]).to(self.device)  # Within its class.
+        self.banked = place < max(1, LARGEST_BANK // len(counts))
+        self.spared = (place % SPARED == 1) & (place < SPARED * max(1, CALIBRATION_IMAGES // len(counts)))
+        self.network, framing = self._build(int(self.banked.sum()), min(NEIGHBOURS, int(counts.min()) - 1))
+        self.images = Images(paths, self.labels, framing, window)
+        self.unknown = Images(unknown, torch.zeros(len(unknown), dtype=torch.long), framing, window)
+        self.steps = 0
+
+    def fit_base(self, journal: Journal | None = None) -> None:
+        network, recipe = self.network, self.recipe
+        if recipe.scratch:
+            train_base(network, self.images.only(_indices(~self.spared)), recipe.scratch, recipe.seed, journal)
+        self.plain = self._encode(self.images, torch.full_like(self.labels, -1))
+        unit = functional.normalize(self.plain)
+        if not network.shape.own_head:
+            network.head = fit_head(unit, self.labels, len(self.names))
+        elif recipe.classifier and (network.logits(self.plain).argmax(dim=1) == self.labels).float().mean() < 0.5:
+            raise InputError(
+                f"{recipe.classifier!r} gets most of these images wrong: name the folders after its labels, "
+                "or list them in its order with --classes"
+            )
+        network.bank = unit[self.banked]
+        network.centres.fit(unit, self.labels)
+
+    def fit_prompts(self, sentences: Sequence[torch.Tensor], journal: Journal | None = None) -> None:
+        shown, text = _indices(~self.spared), [group.to(self.device) for group in sentences]
+        self.steps = train_prompts(self.network, self.images.only(shown), self.plain[shown], text, self.recipe, journal)
+
+    def calibrate(self) -> Checkpoint:
+        network, recipe, twice = self.network, self.recipe, self.recipe.share != 0
+        own = self._encode(self.images, self.labels) if twice else self.plain
+        network.prompted_bank = functional.normalize(own)[self.banked]
+        network.prompted_centres.fit(functional.normalize(own), self.labels)
+        examiner = Examiner(
+            network, self.labels, self.plain, own, self.banked, self._prompted if twice else self._plain
+        )
+        # A model that has trained on an image is too sure of it.
+        usable = _indices(self.spared if recipe.scratch or recipe.paper else torch.ones_like(self.spared))
+        drawn = usable[torch.randperm(len(usable))[:CALIBRATION_IMAGES]]
+        if len(drawn) < (needed := calibration.least_count(recipe.accept)):
+            console.print(
+                f"Only {len(drawn)} images could be held out, and accepting {recipe.accept:.1%} takes {needed}: "
+                "the threshold is an extrapolation. Add images for one that can be relied on."
+            )
+        looks = examiner.known(drawn)
+        flattery = self._flattery(looks)
+
+        def passes(looks: Looks) -> scoring.Passes:
+            return scoring.Passes(
+                looks.plain, looks.prompted - flattery * ~self.spared.cpu().numpy()[looks.index, None]
+            )
+
+        known, plain = passes(looks), scoring.SOFTMAX
+        settings = ClassifierSettings(self.names, self.images.framing, self.images.window, plain, plain, 0, 0, None, 0)
+        trials, gain = [], None
+        if recipe.paper:
+            settings = scoring.as_in_the_paper(settings, known, recipe.accept)
+        else:
+            if twice and len(self.unknown):
+                trials = [(known, self._look_at_unknown())]
+            elif twice and len(self.names) >= GROUPS:
+                trials = [(passes(a), scoring.Passes(b.plain, b.prompted)) for a, b in examiner.left_out(drawn)]
+            settings, gain = scoring.calibrate(settings, known, trials, recipe.accept, recipe.share)
+        report = {
+            "recipe": asdict(recipe),
+            "prompt_steps": self.steps,
+            "training_images": len(self.images),
+            "held_out_images": len(drawn),
+            "held_out_accuracy": float((looks.classes == self.labels.cpu().numpy()[looks.index]).mean()),
+            "accept_lower_bound": calibration.lower_bound(recipe.accept, len(drawn)),
+            "prompt_gain": gain and {"auroc": gain[0], "error": gain[1], "real_unknowns": len(self.unknown)},
+            "second_pass_rate": float(settings.in_doubt(settings.plain(known.plain)).mean()),
+        }
+        return Checkpoint(network, {"task": "classify", "settings": asdict(settings), "training": report})
+
+    def _build(self, bank: int, neighbours: int) -> tuple[PromptedClassifier, Framing]:
+        recipe, head = self.recipe, None
+        if recipe.scratch:
+            backbone, framing, statistics = Vgg32(), Framing(recipe.size or 32), pretrained.IMAGENET
+        elif recipe.classifier:
+            backbone, head = backbones.load_classifier(recipe.classifier)
+            framing, statistics = (
+                adoption.find_framing(recipe.classifier),
+                pretrained.input_statistics(recipe.classifier),
+            )
+        else:
+            backbone, statistics = (
+                backbones.load_backbone(recipe.backbone),
+                pretrained.input_statistics(recipe.backbone),
+            )
+            framing = Framing(recipe.size or pretrained.input_size(recipe.backbone))
+        shape = Shape(
+            len(self.names),
+            framing.size,
+            max(1, round(recipe.prompts.border * framing.size)),
+            *statistics,
+            bank,
+            neighbours,
+            own_head=bool(recipe.scratch or head),
+            quadratic=1 / WIDTH if recipe.scratch and recipe.scratch.method == "arpl" else 0.0,
+            mirror=not recipe.paper,
+            shrink=recipe.prompts.shrink,
+        )
+        try:
+            network = PromptedClassifier(backbone, shape)
+        except (ValueError, RuntimeError, AssertionError) as error:
+            raise InputError(f"the backbone cannot take pictures of {framing.size} px: {error}") from error
+        if head:
+            rows = adoption.find_rows(network.backbone.config.id2label, self.names)
+            network.head.weight.data = head.weight[rows]
+            network.head.bias.data = 0 * network.head.bias if head.bias is None else head.bias[rows]
+        return network.to(self.device), framing
+
+    @torch.no_grad()
+    def _encode(self, pictures: Images, classes: torch.Tensor) -> torch.Tensor:
+        """Features under each picture's class prompt, or for -1 under none."""
+        size = BATCH * (8 if self.device.type == "cuda" or pictures.framing.size <= 64 else 1)
+        batches = track(DataLoader(pictures, size, num_workers=loader_workers()), "Encoding")
+        with mixed_precision(self.device):
+            pairs = zip(batches, classes.split(size), strict=True)
+            return torch.cat([self.network.features(pixels.to(self.device), chosen + 1) for pixels, chosen in pairs])
+
+    def _prompted(self, index: torch.Tensor, classes: torch.Tensor) -> torch.Tensor:
+        return self._encode(self.images.only(index), classes)
+
+    def _plain(self, index: torch.Tensor, _: torch.Tensor) -> torch.Tensor:
+        return self.plain[index]
+
+    def _flattery(self, looks: Looks) -> np.ndarray:
+        """How much more the prompts lift each signal on images that they trained on than on spared ones."""
+        lift, spared = looks.prompted - looks.plain, self.spared.cpu().numpy()[looks.index]
+        if not self.steps or spared.all() or not spared.any():
+            return np.zeros(lift.shape[1])
+        return (lift[~spared].mean(axis=0) - lift[spared].mean(axis=0)).clip(min=0)
+
+    @torch.no_grad()
+    def _look_at_unknown(self) -> scoring.Passes:
+        rows = []
+        for pixels in track(DataLoader(self.unknown, BATCH), "Looking at the unknown"):
+            pixels = pixels.to(self.device)
+            with mixed_precision(self.device):
+                first = self.network.features(pixels, torch.zeros(len(pixels), dtype=torch.long, device=self.device))
+            chosen = self.network.logits(first).argmax(dim=1)
+            with mixed_precision(self.device):
+                second = self.network.features(pixels, chosen + 1)
+            reads = self.network.read(first, 0 * chosen), self.network.read(second, chosen + 1)
+            rows.append([signals(*(values.cpu().numpy() for values in (*read, chosen))) for read in reads])
+        return scoring.Passes(*map(np.concatenate, zip(*rows, strict=True)))
 
 
 def _load(path: Path) -> np.ndarray:
@@ -98,26 +221,5 @@ def _load(path: Path) -> np.ndarray:
         return images.load(path)
 
 
-def _sentences(classes: Sequence[str], files: Sequence[Path], min_weight: float) -> dict[str, list[str]]:
-    found = knowledge.gather(classes, files, min_weight)
-    if bare := [name for name in classes if not found[name]]:
-        listed = ", ".join(bare[:10]) + (f" and {len(bare) - 10} more" if len(bare) > 10 else "")
-        console.print(f"No sentences for {listed}: using the class name alone. --knowledge adds sentences.")
-    return {name: found[name] or [knowledge.spoken(name) or name] for name in classes}
-
-
-@torch.no_grad()
-def _plain_features(network: PromptedClassifier, dataset: data.Images, device: torch.device) -> torch.Tensor:
-    batches = track(DataLoader(dataset, BATCH), "Encoding")
-    no_prompt = torch.zeros(1, dtype=torch.int32, device=device)
-    return torch.cat([network.features(pixels.to(device), no_prompt) for pixels, _ in batches])
-
-
-def _prompted_logits(run: TorchRunner, dataset: data.Images, classes: np.ndarray) -> np.ndarray:
-    """Each image's logit for its entry of `classes`, under that class's prompt."""
-    logits = []
-    for index, (pixels, _) in enumerate(track(DataLoader(dataset, BATCH), "Calibrating")):
-        chosen = classes[index * BATCH : (index + 1) * BATCH]
-        outputs = run("classify", {"pixels": pixels.numpy(), "prompt": chosen.astype(np.int32) + 1})
-        logits.append(scores(outputs, "logits")[np.arange(len(chosen)), chosen])
-    return np.concatenate(logits)
+def _indices(chosen: torch.Tensor) -> torch.Tensor:
+    return chosen.nonzero()[:, 0]

@@ -2,21 +2,20 @@
 
 import csv
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
+from typing import Any
 
 from ...core import folders, images, masks
 from ...core.errors import InputError
-from ...core.results import Inspection
+from ...core.explaining import Explainer, Inspect
 from ...core.search import Support
 from ..parts import PartOf
-from .rates import Outcome
+from .rates import Outcome, margin
 
 COLUMNS = ("product", "defect", "kind", "support_image", "support_mask", "query_image", "query_mask")
 KINDS = ("positive", "good", "other_defect")
-
-Inspect = Callable[..., Inspection]  # `Client.inspect` or `Embedded.inspect`.
 
 
 @dataclass(frozen=True)
@@ -56,21 +55,23 @@ def choose_good(pair: Pair, count: int, part_of: PartOf) -> list[Path]:
     return [path for part, path in by_part.items() if part != part_of(pair.query)][:count]
 
 
+def examples(pair: Pair, good: int, part_of: PartOf) -> dict[str, Any]:
+    return {"supports": [Support(pair.support, pair.support_mask)], "good": choose_good(pair, good, part_of)}
+
+
 def answer_pairs(
-    inspect: Inspect, pairs: Sequence[Pair], part_of: PartOf, good: int = 0, threshold: float | None = None
+    inspect: Inspect,
+    pairs: Sequence[Pair],
+    part_of: PartOf,
+    good: int = 0,
+    threshold: float | None = None,
+    segmenter: str | None = None,
 ) -> Iterator[Outcome]:
-    """Each pair's outcome. Threshold 0 makes the model run both passes and return every mask."""
-    own: dict[int, float] = {}  # The model's threshold, by the number of good images.
+    explain = Explainer(inspect, threshold, segmenter)
     for pair in pairs:
-        examples = {
-            "supports": [Support(pair.support, pair.support_mask)],
-            "good": choose_good(pair, good, part_of),
-        }
-        count = len(examples["good"])
+        shown = examples(pair, good, part_of)
         with images.naming(pair.query):
-            if threshold is None and count not in own:
-                own[count] = inspect(pair.query, **examples).findings[0].threshold
-            (finding,) = inspect(pair.query, **examples, threshold=0.0).findings
+            (finding,) = explain(pair.query, **shown)
         overlap = None
         if pair.query_mask and finding.mask is not None:
             with images.naming(pair.query_mask):
@@ -83,9 +84,12 @@ def answer_pairs(
             parts=(part_of(pair.support), part_of(pair.query)),
             iou=overlap,
             confidence=finding.confidence,
-            threshold=own[count] if threshold is None else threshold,
+            threshold=finding.threshold,
             factors=(finding.p_forward, finding.p_reverse or 0.0, finding.cycle_iou or 0.0),
-            good=count,
+            good=len(shown["good"]),
+            image=str(pair.query),
+            margin=margin([finding]),
+            segmenter=finding.segmenter,
         )
 
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Iterator
 
 from ...core import images, masks
+from ...core.explaining import Inspect
 from ...core.settings import UNKNOWN
 from ..parts import PartOf
 from ..product.layouts import GOOD
 from ..product.sample import Sample
-from .pairs import Inspect
-from .rates import Outcome
+from .rates import Outcome, margin
 
 
 def answer_product(inspect: Inspect, name: str, samples: Iterable[Sample], part_of: PartOf) -> Iterator[Outcome]:
@@ -36,4 +36,7 @@ def answer_product(inspect: Inspect, name: str, samples: Iterable[Sample], part_
             confidence=float(bool(found)),
             threshold=0.5,
             named_right=named_right,
+            image=str(sample.path),
+            margin=margin(findings),
+            segmenter=max(findings, key=lambda finding: margin([finding])).segmenter,
         )

@@ -6,6 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ...core.instances import logit
+from ...core.results import GENERAL, Finding
+
 CATCH_IOU = 0.3
 RESAMPLES = 1000
 MEAN = "mean over products"
@@ -24,6 +27,17 @@ class Outcome:
     factors: tuple[float, ...] = ()  # p_f, p_r and the cycle IoU.
     good: int = 0  # How many good images were sent.
     named_right: bool | None = None  # For a defective image that failed.
+    image: str = ""
+    margin: float = 0.0  # How far the surest finding is over its threshold, as a logit.
+    segmenter: str = GENERAL
+
+    @property
+    def reported(self) -> bool:
+        return self.confidence >= self.threshold
+
+
+def margin(findings: Sequence[Finding]) -> float:
+    return max(float(logit(finding.confidence) - logit(finding.threshold)) for finding in findings)
 
 
 class Cases:
@@ -35,7 +49,7 @@ class Cases:
         self.positive = np.array([o.iou is not None for o in outcomes])
         self.iou = np.array([o.iou or 0.0 for o in outcomes])
         self.confidence = np.array([o.confidence for o in outcomes])
-        self.reported = np.array([o.confidence >= o.threshold for o in outcomes])
+        self.reported = np.array([o.reported for o in outcomes])
         self.named = np.array([o.named_right is not None for o in outcomes])
         self.named_right = np.array([bool(o.named_right) for o in outcomes])
         self.products = list(dict.fromkeys(o.product for o in outcomes))

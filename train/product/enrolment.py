@@ -10,6 +10,8 @@ import torch
 
 from ...core import enrolled, instances, masks
 from ...core.errors import InputError
+from ...core.proposals import Ranking
+from ...core.results import TRAINED
 from ...core.scene import Scene
 from ...core.settings import UNKNOWN, Controls, InspectorSettings, ProductSettings
 from .. import calibration
@@ -29,6 +31,7 @@ from .sample import Sample
 # of the product, and at least this far.
 STRANGER = 1.15
 LEAST_STRANGE = 0.6
+PROMPTING_IMAGES = 16
 
 Lessons = Mapping[Sample, Lesson]
 
@@ -54,14 +57,17 @@ class Enrolment:
         self.base = Checkpoint.load(segmenter) if segmenter else default_checkpoint()
         if not isinstance(self.base.network, Segmenter):
             raise InputError(f"{segmenter} is a classifier, not a segmenter")
-        self.network = self.base.network
+        self.network, self.settings = self.base.network, InspectorSettings.from_json(self.base.manifest["settings"])
         self.runner = CachingRunner(self.network, cache)
 
     def run(self) -> Checkpoint:
         product, request = self.product, self.request
         torch.manual_seed(request.seed)
+        # A trained segmenter is too sure of the good parts that it has learned from.
+        seen = set(self.base.manifest.get("seen", ()))
+        learnt = {part for sample, part in product.parts.items() if product.digests[sample] in seen}
         held_out = splits.calibrating_parts(
-            list(product.parts), [*product.parts.values()], request.yield_, request.seed
+            list(product.parts), [*product.parts.values()], request.yield_, request.seed, learnt
         )
         calibrating = {s: part for s, part in product.parts.items() if part in held_out and not s.defects}
         lessons = self._lessons([sample for sample in product.parts if sample not in calibrating], held_out)
@@ -70,7 +76,8 @@ class Enrolment:
         self.network.probe = learned.probe
         self.runner = CachingRunner(self.network, self.cache)
 
-        peaks, strangest = self._survey_held_out(list(calibrating), strangest)
+        prompts, offset = self._prompt_trained(named)
+        peaks, strangest = self._survey_held_out(list(calibrating), strangest, prompts, offset)
         scores = thresholds.joint_scores(peaks, named)
         calibrated = thresholds.calibrate(scores, np.array([*calibrating.values()]), request.yield_)
         logits, supported = np.zeros(len(self.names)), None
@@ -79,7 +86,7 @@ class Enrolment:
         levels = dict(zip(self.names, instances.sigmoid(logits).tolist(), strict=True))
         chosen = levels | dict(request.overrides)
         enrolled_as = ProductSettings(
-            product.scale, chosen, bool(calibrated), product.exposure, strangest, request.controls
+            product.scale, chosen, bool(calibrated), product.exposure, strangest, request.controls, prompts, offset
         )
         report = {
             "segmenter": self.base.manifest["training"].get("segmenter", self.base.manifest["training"]),
@@ -95,10 +102,22 @@ class Enrolment:
             "expected_catch": self._expected_catch(learned, lessons, enrolled_as),
             "named_spread": asdict(named),
         }
-        gates = InspectorSettings.from_json(self.base.manifest["settings"]).gates
-        settings = InspectorSettings(gates, product.window, enrolled_as)
+        settings = replace(self.settings, window=product.window, product=enrolled_as)
         self.runner.trim()
-        return Checkpoint(self.network, {"task": "inspect", "settings": asdict(settings), "training": report})
+        document = {"task": "inspect", "settings": asdict(settings), "training": report, "seen": sorted(seen)}
+        return Checkpoint(self.network, document)
+
+    def _prompt_trained(self, named: thresholds.Spread) -> tuple[list[list[float]], float]:
+        """The trained segmenter's prompt for each defect, and the offset that brings its logits to the probe's."""
+        if not self.settings.trained_gates:
+            return [], 0.0
+        prompts = []
+        for name in track(self.product.defects, "Prompting"):
+            shown = [sample for sample in self.product.samples if name in sample.defects][:PROMPTING_IMAGES]
+            marked = ((self.product.scene(self.runner, each, TRAINED), each.load()[1][name]) for each in shown)
+            prompts.append(Ranking.of(marked).prompt.tolist())
+        # Its own threshold passes about as many good parts as the probe's does at two widths.
+        return prompts, named.centre + 2 * named.width - instances.logit(self.settings.trained_gates["off"].threshold)
 
     def _lessons(self, samples: Sequence[Sample], held_out: set[str]) -> Lessons:
         parts = [self.product.parts[sample] for sample in samples]
@@ -150,11 +169,16 @@ class Enrolment:
         logits = scene.assemble(lambda view: learned.probe(torch.from_numpy(view.features))[0][0].numpy())
         return float(logits[-1, np.rot90(lesson.clear, 2)].max())
 
-    def _survey_held_out(self, samples: Sequence[Sample], strangest: float) -> tuple[np.ndarray, float]:
+    def _survey_held_out(
+        self, samples: Sequence[Sample], strangest: float, prompts: list[list[float]], offset: float
+    ) -> tuple[np.ndarray, float]:
         """Their peaks [images, channels], and a `strangest` that takes them all for the product."""
         peaks, limit = [], strangest
         for sample in track(samples, "Calibrating"):
             surveyed = enrolled.survey(self.product.scene(self.runner, sample), self.request.controls)
+            if prompts:
+                scene = self.product.scene(self.runner, sample, TRAINED)
+                surveyed = enrolled.with_trained(surveyed, scene, prompts, offset)
             peaks.append(surveyed.peaks)
             if surveyed.strangeness > strangest:
                 console.print(f"{sample.path} is unlike the other good images. If it is not good, remove it.")

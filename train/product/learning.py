@@ -8,8 +8,9 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from ...core.exemplars import clear_cells, thinned
+from ...core.matching import clear_cells, thinned
 from ...core.scene import Scene, View
+from ...core.tiling import relative
 from ..fitting import minimise
 from ..progress import track
 from ..runner import mixed_precision
@@ -114,8 +115,7 @@ def _rows(
     probe: Probe, lesson: Lesson, measured: Sequence[torch.Tensor], lessons: int
 ) -> Iterator[tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]]:
     """Inputs, targets, sampling weights and folds for a share of a lesson's cells."""
-    # A thin defect never fills a cell, so the target is relative to the fullest one.
-    target = (lesson.cover / (0.7 * lesson.cover.max(axis=(1, 2), keepdims=True) + 1e-6)).clip(max=1)
+    target = relative(lesson.cover)
     target[target < 0.3] = 0
     marked, bare = target.any(axis=0), ~lesson.cover.any(axis=0) & lesson.reference
     marked = thinned(marked, max(8, 2 * DEFECT_ROWS // lessons))

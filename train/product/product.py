@@ -11,6 +11,7 @@ from ...core import images, masks
 from ...core.errors import InputError
 from ...core.exposure import Exposure
 from ...core.graphs import Run
+from ...core.results import GENERAL
 from ...core.scene import Scene
 from ...core.settings import UNKNOWN, Controls
 from ...core.tiling import Grid, choose_scale
@@ -30,6 +31,7 @@ class Product:
         if UNKNOWN in self.defects:
             raise InputError(f"{UNKNOWN!r} is the name of whatever was not enrolled: rename that defect")
         self.parts: dict[Sample, str] = {}
+        self.digests: dict[Sample, str] = {}
         by_content, extremes = {}, []
         scales: dict[str, list[float]] = {name: [] for name in (*self.defects, UNKNOWN)}
         for sample in track(self.samples, "Reading images"):
@@ -38,7 +40,8 @@ class Product:
             with images.naming(sample.path):
                 controls.ignored(size)
             # Copies of one picture show one part, whatever they are called.
-            self.parts[sample] = by_content.setdefault(hashlib.sha256(pixels.tobytes()).digest(), part_of(sample.path))
+            self.digests[sample] = hashlib.sha256(pixels.tobytes()).hexdigest()[:16]
+            self.parts[sample] = by_content.setdefault(self.digests[sample], part_of(sample.path))
             extremes.append(np.stack([pixels.min(axis=0), pixels.max(axis=0)]))
             scales[UNKNOWN].append(choose_scale(size, np.inf))
             for name, mask in marks.items():
@@ -50,9 +53,9 @@ class Product:
     def rgb(self, sample: Sample) -> np.ndarray:
         return images.to_rgb(images.load(sample.path), self.window)
 
-    def scene(self, run: Run, sample: Sample) -> Scene:
+    def scene(self, run: Run, sample: Sample, segmenter: str = GENERAL) -> Scene:
         with images.naming(sample.path):
-            return Scene.encode(run, self.rgb(sample), self.scale)
+            return Scene.encode(run, self.rgb(sample), self.scale, segmenter)
 
     def cover(self, sample: Sample) -> np.ndarray:
         """[defects, cells down, cells across]: the marked share of each cell."""

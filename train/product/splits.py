@@ -1,6 +1,6 @@
 """Divide a product's images by physical part."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -13,7 +13,9 @@ CALIBRATION_SHARE = 0.6
 FOLDS = 3
 
 
-def calibrating_parts(samples: Sequence[Sample], parts: Sequence[str], yield_: float, seed: int) -> set[str]:
+def calibrating_parts(
+    samples: Sequence[Sample], parts: Sequence[str], yield_: float, seed: int, barred: Collection[str] = ()
+) -> set[str]:
     """The parts whose good images calibrate, and which must therefore teach nothing about what is normal.
 
     There are none when they would be too few. Parts also photographed with a defect are taken last.
@@ -23,7 +25,8 @@ def calibrating_parts(samples: Sequence[Sample], parts: Sequence[str], yield_: f
     order = sorted(np.random.default_rng(seed).permutation(np.unique(names[good])).tolist(), key=marked.__contains__)
     wanted = max(CALIBRATION_SHARE * good.sum(), min(least_count(yield_), 0.8 * good.sum()), LEAST_IMAGES)
     chosen, count = set(), 0
-    for part in order[:-1]:  # One good part always stays as a reference.
+    usable = [part for part in order if part not in barred]
+    for part in usable[: len(order) - 1]:  # One good part always stays as a reference.
         if count < wanted or len(chosen) < LEAST_PARTS:
             chosen.add(part)
             count += int((good & (names == part)).sum())

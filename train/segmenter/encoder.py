@@ -30,7 +30,7 @@ class Backbone(nn.Module):
 
     def __init__(self, model: Any) -> None:
         super().__init__()
-        self.normalise = pretrained.Normalise([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+        self.normalise = pretrained.Normalise(*pretrained.IMAGENET)
         self.embeddings, self.layers = model.embeddings, model.encoder.layer[: LAYERS[-1]]
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
@@ -79,6 +79,13 @@ class Encoder(nn.Module):
 
     def forward(self, pixels: torch.Tensor) -> tuple[torch.Tensor]:
         return (self.projection(self.backbone(pixels)),)
+
+
+class Pick(nn.Module):
+    """The `pick` graph: one tile of a stack, without leaving the device."""
+
+    def forward(self, features: torch.Tensor, index: torch.Tensor) -> tuple[torch.Tensor]:
+        return (features[index],)
 
 
 class Gather(nn.Module):

@@ -15,8 +15,8 @@ from safetensors.torch import save_file
 from torch.nn import functional
 
 from ...core import instances
-from ...core.exemplars import clear_cells, defect_counts
-from ...core.tiling import PATCH, in_pixels
+from ...core.matching import clear_cells, defect_counts
+from ...core.tiling import PATCH, in_pixels, relative
 from .. import pretrained
 from ..fitting import minimise
 from ..progress import track
@@ -99,13 +99,8 @@ def _episode_loss(head: Head, product: Product) -> torch.Tensor:
     wanted = torch.tensor([any_kind or kinds[query] == kinds[support] for query in queries])
     cover = product.cover[queries] * wanted[:, None, None]
 
-    # A thin defect never fills a cell, so the target is relative to the fullest one.
-    fullest = cover.amax(dim=(1, 2), keepdim=True)
-    target, positive, chance = (
-        (cover / (0.7 * fullest + 1e-6)).clamp(max=1),
-        fullest.flatten() > 0,
-        logits.sigmoid(),
-    )
+    target = torch.from_numpy(relative(cover.cpu().numpy())).to(cover.device)
+    positive, chance = cover.amax(dim=(1, 2)) > 0, logits.sigmoid()
     dice = 1 - 2 * (chance * target).sum(dim=(1, 2)) / ((chance**2 + target**2).sum(dim=(1, 2)) + 1e-3)
     # p_f is a maximum, so train the maxima too: low away from the defect, high on it.
     near = functional.max_pool2d(target, 3, 1, 1) > 0

@@ -13,18 +13,23 @@ from looktwice.core.errors import LooktwiceError
 from looktwice.model_repository import adapter
 
 
-class TritonPythonModel:
-    def initialize(self, args: dict[str, str]) -> None:
-        self.classifier = adapter.open_decider(Path(__file__).parents[1])
+class TritonPythonModel(adapter.Step):
+    folder = Path(__file__).parents[1]
 
     def execute(self, requests: list[Any]) -> list[Any]:
         outcomes: list[Any] = [adapter.attempt(self._prepare, request) for request in requests]
         readable = [index for index, item in enumerate(outcomes) if not isinstance(item, LooktwiceError)]
-        answers = adapter.attempt(self.classifier.classify, [outcomes[index] for index in readable])
+        pictures, forced = ([outcomes[index][part] for index in readable] for part in (0, 1))
+        answers = adapter.attempt(self.decider.classify, pictures, forced)
         for position, index in enumerate(readable):
-            failed = isinstance(answers, LooktwiceError)
-            outcomes[index] = answers if failed else wire.write_classification(answers[position])
-        return [adapter.respond(outcome) for outcome in outcomes]
+            if isinstance(answers, LooktwiceError):
+                outcomes[index] = answers
+                continue
+            outcomes[index] = wire.write_classification(answers[position])
+            if adapter.counts(requests[index]):
+                self.metrics.classified(answers[position])
+        return [self.respond(*pair) for pair in zip(requests, outcomes, strict=True)]
 
-    def _prepare(self, request: Any) -> Any:
-        return self.classifier.prepare(wire.read_image(adapter.read(request)))
+    def _prepare(self, request: Any) -> tuple[Any, bool]:
+        tensors = adapter.read(request)
+        return self.decider.prepare(wire.read_image(tensors)), wire.read_both_passes(tensors)

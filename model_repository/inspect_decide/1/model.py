@@ -12,13 +12,18 @@ from looktwice.core import wire
 from looktwice.model_repository import adapter
 
 
-class TritonPythonModel:
-    def initialize(self, args: dict[str, str]) -> None:
-        self.inspector = adapter.open_decider(Path(__file__).parents[1])
+class TritonPythonModel(adapter.Step):
+    folder = Path(__file__).parents[1]
 
     def execute(self, requests: list[Any]) -> list[Any]:
-        return [adapter.respond(adapter.attempt(self._inspect, request)) for request in requests]
+        return [self.respond(request, adapter.attempt(self._inspect, request)) for request in requests]
 
     def _inspect(self, request: Any) -> wire.Tensors:
-        tensors = adapter.read(request)
-        return wire.write_inspection(self.inspector.inspect(wire.read_image(tensors), wire.read_search(tensors)))
+        tensors, prepared, product = adapter.read(request), self.decider.prepared, self.decider.settings.product
+        image, search = wire.read_image(tensors), wire.read_search(tensors)
+        answer = self.decider.inspect(image, search)
+        if adapter.counts(request):
+            self.metrics.inspected(answer, set(product.thresholds if product else ()))
+            result = "hit" if self.decider.prepared == prepared else "miss"
+            self.metrics.record("support_cache", search.has_examples, result=result)
+        return wire.write_inspection(answer, search)

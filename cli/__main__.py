@@ -1,0 +1,5 @@
+"""`python -m looktwice.cli`, for launchers such as accelerate's."""
+
+from .main import main
+
+main()

@@ -1,0 +1,67 @@
+"""What an operator watches, on Triton's Prometheus port."""
+
+from typing import Any
+
+import triton_python_backend_utils as triton  # pyright: ignore[reportMissingImports]
+
+from ..core.results import Classification, Inspection
+
+COUNTERS = {
+    "answers": "Requests by verdict: known, unknown, pass, fail or error.",
+    "classes": "Known images by label.",
+    "defects": "Defects found, by name and segmenter. Those of a request's own supports count as support.",
+    "passes": "First passes, and the second passes that followed.",
+    "support_cache": "Requests with supports, by whether their encodings were at hand.",
+}
+HISTOGRAMS = {
+    "score": ("Each image's open-set score.", [-12, -8, -6, -4, -3, -2.5, -2, -1.5, -1, -0.5, 0, 0.5, 1, 2]),
+    "confidence": (
+        "Each image's highest defect confidence.",
+        [0.01, 0.05, *(n / 10 for n in range(1, 10)), 0.95, 0.99],
+    ),
+}
+
+
+class Metrics:
+    """Labelled by model and not by release, so that a rate carries on through an update."""
+
+    def __init__(self, model: str) -> None:
+        self._model, self._metrics, family = model, {}, triton.MetricFamily
+        try:
+            self._families = {
+                **{name: family(f"looktwice_{name}_total", text, family.COUNTER) for name, text in COUNTERS.items()},
+                **{name: family(f"looktwice_{name}", text, family.HISTOGRAM) for name, (text, _) in HISTOGRAMS.items()},
+            }
+        except triton.TritonModelException:  # The server runs with its metrics off.
+            self._families = {}
+
+    def record(self, name: str, value: float = 1, **labels: str) -> None:
+        if not self._families or (name in COUNTERS and not value):
+            return
+        if (key := (name, *labels.values())) not in self._metrics:
+            buckets: Any = {"buckets": HISTOGRAMS[name][1]} if name in HISTOGRAMS else {}
+            self._metrics[key] = self._families[name].Metric(labels={"model": self._model, **labels}, **buckets)
+        (self._metrics[key].observe if name in HISTOGRAMS else self._metrics[key].increment)(value)
+
+    def classified(self, answer: Classification) -> None:
+        self.record("answers", verdict="known" if answer.known else "unknown")
+        self.record("classes", answer.known, label=answer.best_class)
+        self.record("score", answer.score)
+        self._passes(1, answer.passes - 1)
+
+    def inspected(self, answer: Inspection, enrolled: set[str]) -> None:
+        self.record("answers", verdict=answer.verdict)
+        self.record("confidence", max(finding.confidence for finding in answer.findings))
+        self._passes(len(answer.findings), sum(finding.p_reverse is not None for finding in answer.findings))
+        for finding in answer.findings:
+            name = finding.defect if finding.defect in enrolled else "support"  # Callers' names could be endless.
+            self.record("defects", finding.found, defect=name, segmenter=finding.segmenter)
+
+    def close(self) -> None:
+        """Triton wants each metric gone before its family."""
+        self._metrics.clear()
+        self._families.clear()
+
+    def _passes(self, first: int, second: int) -> None:
+        self.record("passes", first, which="first")
+        self.record("passes", second, which="second")

@@ -1,0 +1,143 @@
+"""All of the GPU path that can be checked without a GPU, and then the rest where there is one."""
+
+import importlib.util
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+from looktwice.cli import drawings, server
+from looktwice.client import Embedded
+from looktwice.core import manifest, masks
+from looktwice.core.errors import InputError
+from looktwice.core.repository import open_release
+from looktwice.export import configs, engines, parity, releases, tracing
+from looktwice.export.repository import Options, export
+from looktwice.train.checkpoint import Checkpoint
+
+needs_cuda = pytest.mark.skipif(
+    "CUDAExecutionProvider" not in onnxruntime.get_available_providers() or not shutil.which("nvidia-smi"),
+    reason="needs a GPU and onnxruntime-gpu",
+)
+needs_tensorrt = pytest.mark.skipif(
+    not importlib.util.find_spec("tensorrt") or not shutil.which("nvidia-smi"), reason="needs a GPU and TensorRT"
+)
+
+
+@pytest.fixture(scope="module")
+def exported(demo, enrolled, product, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("gpu")
+    for kind in drawings.KNOWN:
+        for index in range(3):
+            (folder / "images" / kind).mkdir(parents=True, exist_ok=True)
+            shutil.copy(demo / "classes" / kind / f"{index}.png", folder / "images" / kind)
+    checkpoints = {"classify": Checkpoint.load(demo / "checkpoint"), "plates": Checkpoint.load(enrolled)}
+    export(
+        checkpoints,
+        folder / "repository",
+        Options("tensorrt", images={"classify": folder / "images", "plates": product}),
+    )
+    return folder / "repository"
+
+
+def test_graphs_keep_to_tensorrts_limits_and_name_no_path(exported):
+    files = list(exported.glob("models/*/1/model.onnx"))
+    assert len(files) == 8
+    for file in files:
+        model = onnx.load(file)
+        onnx.checker.check_model(model)
+        assert (model.ir_version, [(o.domain, o.version) for o in model.opset_import]) == (10, [("", 18)])
+        types = {v.name: v.type.tensor_type.elem_type for v in (*model.graph.input, *model.graph.value_info)}
+        stored = {tensor.name: tensor for tensor in model.graph.initializer}
+        for node in model.graph.node:
+            attributes = {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
+            assert node.op_type not in ("NonZero", "Loop", "If", "Unique", "Det")
+            assert attributes.get("mode") != b"cubic"
+            assert not attributes.get("antialias")
+            assert node.op_type in ("Cast", "Shape") or onnx.TensorProto.UINT8 not in map(types.get, node.input)
+            assert node.op_type != "TopK" or onnx.numpy_helper.to_array(stored[node.input[1]]) < 3840
+            assert (
+                node.op_type not in ("Softmax", "LayerNormalization") or types[node.input[0]] == onnx.TensorProto.FLOAT
+            )
+        assert str(Path(sys.prefix)).encode() not in file.read_bytes()
+
+
+@pytest.mark.parametrize(("name", "graph"), [("classify", "classify"), ("plates", "encode")])
+def test_fp16_was_accepted_on_the_users_images(exported, name, graph):
+    decide = releases.current(exported, name)
+    release, file = manifest.read(decide, "release"), decide.with_suffix(f".{graph}") / "1" / "model.onnx"
+    assert release["precision"] == "fp16"
+    assert all(0 < check["difference"] < check["limit"] / 2 for check in release["parity"]["own_images"].values())
+    sizes = [(len(tensor.raw_data), tensor.data_type) for tensor in onnx.load(file).graph.initializer]
+    assert sum(size for size, kind in sizes if kind == onnx.TensorProto.FLOAT16) > 0.8 * sum(size for size, _ in sizes)
+
+
+def test_configs_put_graphs_on_the_gpu_and_warm_them_up_within_their_profiles(exported):
+    for name in releases.names(exported):
+        decide = releases.current(exported, name)
+        release = manifest.read(decide, "release")
+        for graph in release["graphs"]:
+            config = configs.read(decide.with_suffix(f".{graph}"))
+            assert config.instance_group[0].kind == configs.protobuf.ModelInstanceGroup.KIND_GPU
+            for tensor, (least, usual, largest) in release["profiles"].get(graph, {}).items():
+                for shape in (usual, config.model_warmup[0].inputs[tensor].dims):
+                    assert np.array_equal(np.clip(shape, least, largest), shape)
+    with pytest.raises(InputError, match="has no GPU backend"), server.serve(exported):
+        pass
+
+
+def test_stacked_tiles_answer_as_single_ones(exported, embedded):
+    query = np.tile(drawings.plate(np.random.default_rng(3), "scratch", (168, 168))[0], (1, 4, 1))
+    stacked, single = (runner.inspect(query, model="plates").findings[0] for runner in (Embedded(exported), embedded))
+    assert stacked.confidence == pytest.approx(single.confidence, abs=0.01)
+    assert masks.iou(stacked.mask, single.mask) > 0.9
+
+
+def test_new_defects_keep_the_name_of_the_engine(format_1, tmp_path):
+    checkpoint, names = Checkpoint.load(format_1 / "enrolled"), []
+    for _ in range(2):
+        checkpoint.network.probe.bank.mul_(0.99)
+        graph = checkpoint.graphs()["encode"]
+        tracing.save(tracing.trace(graph, fuse=False), tmp_path / "model.onnx")
+        names.append(engines.plan_name(tmp_path / "model.onnx", graph.profile, "a GPU"))
+    assert names[0] == names[1] != engines.plan_name(tmp_path / "model.onnx", graph.profile, "another GPU")
+
+
+def test_a_plan_takes_over_in_a_clone_and_leaves_the_original(tiny, tmp_path):
+    (tmp_path / "built.plan").write_bytes(b"an engine")
+    original = releases.current(tiny, "classify")
+    with releases.changing(tiny) as staging:
+        step = releases.clone(original, staging)[0].with_suffix(".classify")
+        engines.use_plan(step, tmp_path / "built.plan")
+        assert (configs.read(step).platform, (step / "1" / "model.plan").read_bytes()) == (
+            "tensorrt_plan",
+            b"an engine",
+        )
+    assert configs.read(original.with_suffix(".classify")).backend == "onnxruntime"
+
+
+def test_the_engine_builder_that_the_repository_carries_needs_no_torch(exported):
+    code = "import sys; sys.modules.update(dict.fromkeys(['torch', 'onnx', 'scipy', 'jinja2', 'transformers'])); "
+    code += "import looktwice.cli.main, looktwice.export.engines as module; print(module.__file__)"
+    found = subprocess.check_output([sys.executable, "-c", code], cwd=exported / "deploy", text=True)
+    assert found.startswith(str(exported))
+
+
+@needs_cuda
+@pytest.mark.parametrize("name", ["classify", "plates"])
+def test_embedded_passes_parity_on_cuda(exported, name):
+    decider = open_release(decide := releases.current(exported, name))
+    assert decider.run.on_gpu
+    parity.check(decide, decider)
+
+
+@needs_tensorrt
+def test_engines_build_pass_parity_and_are_reused(exported, tmp_path):
+    copy = shutil.copytree(exported, tmp_path / "copy")
+    assert [release["engines"]["reused"] for release in engines.build(copy)] == [[], []]
+    assert [release["engines"]["reused"] for release in engines.build(copy)] == [["classify"], ["encode"]]

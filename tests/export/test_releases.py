@@ -1,0 +1,153 @@
+import json
+import os
+import resource
+import shutil
+import signal
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import pytest
+
+from looktwice.cli import server
+from looktwice.client import Client, Embedded, ModelError
+from looktwice.core import manifest
+from looktwice.core.errors import InputError, LooktwiceError
+from looktwice.export import releases, thresholds
+from looktwice.export.repository import export
+from looktwice.train.checkpoint import Checkpoint
+
+
+def republish(repository, threshold):
+    return thresholds.republish(repository, "classify", partial(thresholds.with_threshold, threshold=threshold))
+
+
+def test_an_update_and_a_rollback_under_load_fail_and_mix_nothing(called, tiny, tiny_checkpoint, parts):
+    image, checkpoint, answers, stop = parts / "nut" / "0.png", Checkpoint.load(tiny_checkpoint), [], threading.Event()
+    checkpoint.network.head.bias += 1
+    checkpoint.manifest["settings"]["threshold"] = 42.0
+    old = Embedded(tiny).classify(image)
+    with server.serve(tiny) as running, Client(running.url, patience=0) as client, ThreadPoolExecutor() as pool:
+
+        def load():
+            while not stop.wait(0.02):
+                answers.append(client.classify(image))
+
+        def until(release):
+            assert any(stop.wait(0.1) or answers[-1].release == release for _ in range(600))
+
+        loads = [pool.submit(load) for _ in range(2)]
+        try:
+            export({"classify": checkpoint}, tiny)
+            until((new := Embedded(tiny).classify(image)).release)
+            assert old.release in called("rollback", tiny, "--url", running.url).err
+            until(old.release)
+        finally:
+            stop.set()
+        [each.result() for each in loads]
+    assert abs(new.score - old.score) > 0.1
+    for answer in answers:
+        expected = {old.release: old, new.release: new}[answer.release]
+        assert (answer.threshold, answer.score) == (expected.threshold, pytest.approx(expected.score, abs=1e-3))
+
+
+def test_a_release_that_the_server_cannot_load_is_taken_out_again(tiny, parts):
+    before = sorted(tiny.glob("models/*"))
+    with server.serve(tiny) as running, Client(running.url) as client, releases.changing(tiny) as staging:
+        decide, _ = releases.clone(releases.current(tiny, "classify"), staging)
+        manifest.replace_file(decide.with_suffix(".classify") / "1" / "model.onnx", b"broken")
+        with pytest.raises(ModelError, match="has not loaded"):
+            releases.install([decide], tiny, partial(client.wait_for, seconds=3))
+        assert client.classify(parts / "nut" / "0.png").release == before[1].stem.split(".")[1]
+    assert sorted(tiny.glob("models/*")) == before
+
+
+def test_only_the_last_release_and_those_still_draining_are_kept(tiny, monkeypatch):
+    monkeypatch.setattr(releases, "POLL_SECONDS", 0)
+    made = [republish(tiny, threshold) for threshold in range(3)]
+    assert len(list(tiny.glob("models/*.decide"))) == 4
+    monkeypatch.setattr(releases, "DEADLINE", 0)
+    made.append(republish(tiny, 3))
+    assert {step.name.split(".")[1] for step in tiny.glob("models/*.*")} == set(made[-2:])
+    assert [releases.roll_back(tiny, "classify") for _ in range(2)] == made[-2:]
+
+
+def killed_at(step, work):
+    """Whether `work` was killed, at its `step`-th change to the file system."""
+    if (child := os.fork()) == 0:
+        changes = []
+
+        def count(event, arguments):
+            if event in ("os.rename", "os.mkdir", "os.remove", "os.rmdir", "os.link", "os.utime"):
+                changes.append(event)
+                if len(changes) == step:
+                    os.kill(os.getpid(), signal.SIGKILL)
+
+        try:
+            sys.addaudithook(count)
+            work()
+            os._exit(0)
+        finally:
+            os._exit(1)
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    assert status in (0, -signal.SIGKILL)
+    return status != 0
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_kill_at_any_moment_leaves_a_whole_repository(tiny, parts, monkeypatch):
+    monkeypatch.setattr(releases, "POLL_SECONDS", 0)
+    monkeypatch.setattr(releases, "DEADLINE", 0)
+    monkeypatch.setattr(manifest, "flush", lambda folder: None)
+    seen, step = {Embedded(tiny).describe("classify")["threshold"]}, 0
+    while killed_at(step := step + 3, partial(republish, tiny, step)):
+        assert (threshold := Embedded(tiny).classify(parts / "nut" / "0.png").threshold) in seen | {step}
+        seen.add(threshold)
+        for decide in tiny.glob("models/*.decide"):  # Triton would refuse to start on half a release.
+            assert (decide.with_suffix(".classify") / "1" / "model.onnx").exists()
+    assert step > 30
+    assert not (tiny / ".staging").exists()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_kill_at_any_moment_leaves_a_whole_checkpoint(tmp_path):
+    def save(value):
+        with manifest.staged(tmp_path / "out", "checkpoint") as staging:
+            (staging / "weights").write_text(str(value))
+            manifest.write(staging, "checkpoint", {"value": value})
+
+    save(step := 0)
+    while killed_at(step := step + 1, partial(save, step)):
+        assert manifest.read(tmp_path / "out", "checkpoint")["value"] == int((tmp_path / "out" / "weights").read_text())
+    assert step > 5
+
+
+def test_a_full_disk_leaves_the_previous_output_whole(tiny, tiny_checkpoint, tmp_path):
+    folder, before = shutil.copytree(tiny_checkpoint, tmp_path / "checkpoint"), releases.current(tiny, "classify")
+    checkpoint, limits = Checkpoint.load(folder), resource.getrlimit(resource.RLIMIT_FSIZE)
+    with releases.changing(tiny) as staging:
+        decide, document = releases.clone(before, staging)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))  # Writes then fail as they do on a full disk.
+        try:
+            for write in (partial(checkpoint.save, folder), partial(manifest.write, decide, "release", document)):
+                with pytest.raises((OSError, LooktwiceError), match="too large"):
+                    write()
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert Checkpoint.load(folder).manifest == checkpoint.manifest
+    assert manifest.read(before, "release")["release"] in before.name
+
+
+@pytest.mark.parametrize("file", ["*.classify/1/model.onnx", "*.decide/manifest.json", "classify/config.pbtxt"])
+def test_a_damaged_repository_is_refused_by_name(tiny, parts, file):
+    (damaged,) = tiny.glob(f"models/{file}")
+    damaged.write_bytes(damaged.read_bytes()[:99])
+    with pytest.raises(LooktwiceError, match=f"{damaged}.* damaged"):
+        Embedded(tiny).classify(parts / "nut" / "0.png")
+
+
+def test_a_newer_format_is_refused_by_name(tiny):
+    (tiny / "manifest.json").write_text(json.dumps({"looktwice": "repository", "format_version": 99}))
+    with pytest.raises(InputError, match=f"{tiny} has format version 99"):
+        Embedded(tiny)
