@@ -1,10 +1,7 @@
 """The data and the models that the benchmarks share. All of it lives in ignored folders."""
 
-import csv
 import json
 import os
-import random
-import shutil
 import subprocess
 import sys
 import tarfile
@@ -33,7 +30,6 @@ ARCHIVES = Path(os.environ.get("LOOKTWICE_DATA", ROOT.parent / "shared" / "data"
 WORK = ROOT / "out" / "benchmarks"
 REPOSITORY = WORK / "repository"
 PARTS = r"^(tile\d+|spot\d+_\d+)"  # How the defect data names a physical part.
-TRAINING_IMAGES = 100
 
 
 def data(name: str) -> Path:
@@ -55,44 +51,11 @@ def looktwice(*arguments: object) -> None:
     subprocess.run([Path(sys.executable).with_name("looktwice"), *map(str, arguments)], check=True)
 
 
-def cifar_split() -> dict[str, list[str]]:
-    return json.loads((data("classes") / "splits.json").read_bytes())["cifar10"][0]
-
-
-def cifar_checkpoint() -> Path:
-    """The default classifier for the known classes of CIFAR10's first split, trained once."""
-    checkpoint, images = WORK / "cifar10", WORK / "cifar10-images"
-    if not checkpoint.exists():
-        for name in cifar_split()["known"]:
-            (images / name).mkdir(parents=True, exist_ok=True)
-            # At random: the names sort by subspecies, so the first hundred are no fair sample of a class.
-            files = sorted((data("classes") / "cifar10" / "train" / name).iterdir())
-            for file in random.Random(0).sample(files, TRAINING_IMAGES):
-                shutil.copy(file, images / name)
-        looktwice("train", "classifier", images, "--out", checkpoint, "--knowledge", _conceptnet_dump())
-    return checkpoint
-
-
 def repository() -> Path:
-    """The CIFAR10 classifier and the default segmenter, exported once. Delete `out/benchmarks` to rebuild."""
-    if not (REPOSITORY / "models" / "classify").exists():
-        looktwice("export", cifar_checkpoint(), "--out", REPOSITORY)
+    """The default segmenter, exported once. Delete `out/benchmarks` to rebuild."""
     if not (REPOSITORY / "models" / "inspect").exists():
         looktwice("export", "--out", REPOSITORY)
     return REPOSITORY
-
-
-def _conceptnet_dump() -> Path:
-    """The CIFAR10 classes' edges, as rows of the official dump."""
-    dump, rows = WORK / "conceptnet.csv", []
-    with (data("conceptnet") / "class_edges" / "cifar10_conceptnet.csv").open() as file:
-        for edge in csv.DictReader(file):
-            ends = ["/c/en/" + edge[column].replace(" ", "_") for column in ("class", "concept")]
-            start, end = ends if edge["relation_direction"].startswith("class") else ends[::-1]
-            relation, details = f"/r/{edge['relation']}", json.dumps({"weight": float(edge["weight"])})
-            rows.append(f"/a/[{relation}/,{start}/,{end}/]\t{relation}\t{start}\t{end}\t{details}\n")
-    dump.write_text("".join(rows))
-    return dump
 
 
 def cached_inspector(checkpoint: Path | None = None) -> Inspector:

@@ -1,5 +1,6 @@
 """The default classifier beside its peers, on industrial classes, and the promise of `--accept`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import numpy as np
@@ -14,6 +15,13 @@ from .trials import row, trial, with_prompts
 
 app = typer.Typer()
 Epochs = Annotated[float, typer.Option(help="Of prompt training.")]
+
+
+def cifar_checkpoint() -> Path:
+    """For CIFAR10's first split, with its prompted pass in use whether or not training would choose it."""
+    if not (folder := WORK / "cifar10-twice").exists():
+        trial(splits("cifar10")[0], with_prompts(Recipe(share=0.5), epochs=1.0, minutes=None), keep=folder)
+    return folder
 
 
 @app.command()

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from looktwice.cli.server import serve
 from looktwice.client import Classification, Client, Embedded, Finding
 from looktwice.core import masks
+from looktwice.export.repository import export
 from looktwice.train.checkpoint import Checkpoint
 from looktwice.train.evaluation.pairs import read_pairs
 from looktwice.train.segmenter.default import default_checkpoint
 
 from . import common
+from .open_set import cifar_checkpoint
 
 
 def compare_labels(name: str, expected: Sequence[Classification], answers: Sequence[object]) -> None:
@@ -33,14 +35,16 @@ def main() -> None:
     photographs = sorted((common.data("classes") / "cifar10" / "test").glob("*/*"))[::12][:160]
     table = read_pairs(common.data("defects") / "test" / "pairs.csv")
     pairs = [pair for start in range(0, 420, 21) for pair in table[start : start + 2]]
-    classifier = Checkpoint.load(common.cifar_checkpoint()).decider()
+    classifier = Checkpoint.load(cifar_checkpoint()).decider()
     labels = classifier.classify([classifier.prepare(path) for path in photographs])
     inspect = common.inspect_with(default_checkpoint().decider())
     findings = [inspect(pair.query, supports=[(pair.support, pair.support_mask)]).findings[0] for pair in pairs]
-    with serve(common.repository()) as server:
+    if not (repository := common.WORK / "parity").exists():
+        export({"classify": Checkpoint.load(cifar_checkpoint()), "inspect": default_checkpoint()}, repository)
+    with serve(repository) as server:
         # PyTorch saw batches of 8 and Embedded sees batches of 1; Triton batches the 16 in flight as they come.
         for name, runner in (
-            ("embedded", Embedded(common.repository())),
+            ("embedded", Embedded(repository)),
             ("Triton", Client(server.url, in_flight=16)),
         ):
             compare_labels(f"classify, {name}", labels, list(runner.classify_many(photographs)))

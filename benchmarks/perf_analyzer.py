@@ -1,4 +1,4 @@
-"""Measure both ensembles with NVIDIA's perf_analyzer, on real image bytes."""
+"""Measure a model with NVIDIA's perf_analyzer, on real image bytes."""
 
 import base64
 import csv
@@ -8,16 +8,25 @@ import subprocess
 import sys
 import tempfile
 import zipfile
+from collections.abc import Sequence
+from dataclasses import dataclass
 from importlib.metadata import distribution
 from pathlib import Path
-
-from looktwice.cli.server import serve
+from typing import Any
 
 from . import common
 
 # The last tritonclient wheel with a perf_analyzer that runs on glibc 2.34. Only the binary is taken.
 WHEEL = "tritonclient==2.51.0"
-CONCURRENCY = (1, 4)
+
+Request = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Point:
+    concurrency: int
+    throughput: float
+    milliseconds: Sequence[float]  # p50, p95 and p99.
 
 
 def fetch() -> Path:
@@ -37,47 +46,21 @@ def fetch() -> Path:
     return binary
 
 
-def tensor(path: Path) -> dict[str, object]:
-    content = path.read_bytes()
-    return {
-        "content": {"b64": base64.b64encode(len(content).to_bytes(4, "little") + content).decode()},
-        "shape": [1],
-    }
+def tensor(content: bytes) -> dict[str, object]:
+    return {"content": {"b64": base64.b64encode(len(content).to_bytes(4, "little") + content).decode()}, "shape": [1]}
 
 
-def measure(url: str, model: str, requests: list[dict[str, object]], window_ms: int) -> None:
+def measure(url: str, model: str, requests: Sequence[Request], concurrency: int, seconds: float) -> Point:
+    """Over three windows of `seconds`, after a few requests that warm the server up."""
     binary = fetch()
     with tempfile.TemporaryDirectory() as scratch:
         inputs, results = Path(scratch, "inputs.json"), Path(scratch, "results.csv")
         inputs.write_text(json.dumps({"data": requests}))
-        low, high = CONCURRENCY
         command = [binary, "-i", "grpc", "-u", url, "-m", model, "--input-data", inputs, "-f", results]
-        command += ["--concurrency-range", f"{low}:{high}:{high - low}", "-p", str(window_ms), "-s", "25"]
-        subprocess.run(command, check=True, stdout=sys.stderr, env=os.environ | {"LD_LIBRARY_PATH": str(binary.parent)})
-        for row in sorted(csv.DictReader(results.read_text().splitlines()), key=lambda row: row["Concurrency"]):
-            latencies = ", ".join(
-                f"{name} {int(row[f'{name} latency']) / 1000:.0f} ms" for name in ("p50", "p95", "p99")
-            )
-            print(
-                f"{model}, concurrency {row['Concurrency']}: {float(row['Inferences/Second']):.1f} images/s, "
-                f"{latencies}"
-            )
-
-
-def main() -> None:
-    photographs = sorted((common.data("classes") / "cifar10" / "test").glob("*/*"))[::20]
-    bottle = common.data("defects") / "test" / "bottle"
-    support = sorted((bottle / "images" / "broken_small").iterdir())[0]
-    example = {
-        "SUPPORT": tensor(support),
-        "SUPPORT_MASK": tensor(bottle / "masks" / "broken_small" / f"{support.stem}.png"),
-    }
-    good, broken = (sorted((bottle / "images" / name).iterdir()) for name in ("good", "broken_small"))
-    queries = [path for index in range(1, 9) for path in (*good[4 * index : 4 * index + 4], broken[index])]
-    with serve(common.repository()) as server:
-        measure(server.url, "classify", [{"IMAGE": tensor(path)} for path in photographs], 3000)
-        measure(server.url, "inspect", [{"IMAGE": tensor(path), **example} for path in queries], 5000)
-
-
-if __name__ == "__main__":
-    main()
+        command += ["--concurrency-range", str(concurrency), "-p", str(round(1000 * seconds)), "-s", "999"]
+        command += ["--warmup-request-count", str(max(2, concurrency))]
+        environment = os.environ | {"LD_LIBRARY_PATH": str(binary.parent)}
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=environment)
+        (found,) = csv.DictReader(results.read_text().splitlines())
+    latencies = [int(found[f"{name} latency"]) / 1000 for name in ("p50", "p95", "p99")]
+    return Point(concurrency, float(found["Inferences/Second"]), latencies)

@@ -3,6 +3,7 @@
 With it, the repository that is tested here is the one that NVIDIA's container serves.
 """
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,8 @@ from looktwice.core.onnx_runner import OnnxRunner
 
 class TritonPythonModel:
     def initialize(self, args: dict[str, str]) -> None:
-        self.run = OnnxRunner({"model": Path(triton.get_model_dir(), "model.onnx")})
+        threads = json.loads(args["model_config"])["parameters"].get("intra_op_thread_count", {}).get("string_value", 0)
+        self.run = OnnxRunner({"model": Path(triton.get_model_dir(), "model.onnx")}, threads=int(threads))
 
     def execute(self, requests: list[Any]) -> list[Any]:
         return [self._answer(request) for request in requests]

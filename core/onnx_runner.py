@@ -17,8 +17,8 @@ CUDA = "CUDAExecutionProvider"
 class OnnxRunner:
     """A `Run` over ONNX files, given by graph name. With `gpu`, it uses CUDA if that is present."""
 
-    def __init__(self, files: Mapping[str, Path], gpu: bool = False) -> None:
-        self._sessions = {name: _open(path, gpu) for name, path in files.items()}
+    def __init__(self, files: Mapping[str, Path], gpu: bool = False, threads: int = 0) -> None:
+        self._sessions = {name: _open(path, gpu, threads) for name, path in files.items()}
         self._outputs = {name: [out.name for out in session.get_outputs()] for name, session in self._sessions.items()}
         self.on_gpu = all(CUDA in session.get_providers() for session in self._sessions.values())
 
@@ -41,7 +41,7 @@ class OnnxRunner:
         }
 
 
-def _open(path: Path, gpu: bool) -> Any:
+def _open(path: Path, gpu: bool, threads: int) -> Any:
     try:
         import onnxruntime
     except ImportError as error:
@@ -51,7 +51,8 @@ def _open(path: Path, gpu: bool) -> Any:
     # Graphs take turns, and an idle pool that spins steals the cores from the busy one.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     if hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) < (os.cpu_count() or 1):
-        options.intra_op_num_threads = len(os.sched_getaffinity(0))
+        threads = threads or len(os.sched_getaffinity(0))
+    options.intra_op_num_threads = threads
     # TF32 would round more than the parity check allows FP32 to.
     providers = [(CUDA, {"use_tf32": "0"})] if gpu and CUDA in onnxruntime.get_available_providers() else []
     try:

@@ -16,11 +16,8 @@ from ..core.graphs import FEATURES, Handle, OnDevice
 from ..core.wire import Tensors
 from .metrics import Metrics
 
-CODES = {
-    InputError: triton.TritonError.INVALID_ARG,
-    UnknownExamplesError: triton.TritonError.NOT_FOUND,
-    UnavailableError: triton.TritonError.UNAVAILABLE,
-}
+# By name, since Triton fills in its module only after a model has been imported.
+CODES: dict[type, str] = {InputError: "INVALID_ARG", UnknownExamplesError: "NOT_FOUND", UnavailableError: "UNAVAILABLE"}
 # BLS reports every failure as INTERNAL. These words mean that the server is stopping or has lost a model.
 GONE = ("not ready", "not at ready state", "no available versions", "not healthy", "unknown model", "is exiting")
 
@@ -47,7 +44,7 @@ class Step:
         self.metrics.record(
             "answers", counts(request) and not isinstance(outcome, UnknownExamplesError), verdict="error"
         )
-        code = CODES.get(type(outcome), triton.TritonError.INTERNAL)
+        code = getattr(triton.TritonError, CODES.get(type(outcome), "INTERNAL"))
         return triton.InferenceResponse(error=triton.TritonError(str(outcome), code))
 
     def _run(self, graph: str, inputs: Mapping[str, Handle]) -> dict[str, Handle]:

@@ -10,6 +10,8 @@ from ...client.base import Runner
 from .. import pictures
 from .messages import shown
 
+EMPTY = ["", "", None, "", None]
+
 
 def build(runner: Runner, models: Sequence[str]) -> None:
     with gr.Row(equal_height=True):
@@ -24,12 +26,15 @@ def build(runner: Runner, models: Sequence[str]) -> None:
                 outputs.append(
                     gr.Image(label=picture, interactive=False, format="png", height=380, buttons=["fullscreen"])
                 )
-    gr.on([file.change, model.change], partial(_classify, runner), [file, model], outputs)
+    # Emptied first, so that an error never leaves the last image's answer standing.
+    gr.on([file.change, model.change], lambda: EMPTY, None, outputs).then(
+        partial(_classify, runner), [file, model], outputs
+    )
 
 
 def _classify(runner: Runner, file: str | None, model: str) -> list[Any]:
     if not file:
-        return ["", "", None, "", None]
+        return EMPTY
     with shown():
         served, both = (runner.classify(file, model=model, both_passes=forced) for forced in (False, True))
         picture = pictures.displayable(file, 1024)

@@ -102,7 +102,8 @@ def test_a_kill_at_any_moment_leaves_a_whole_repository(tiny, parts, monkeypatch
     monkeypatch.setattr(manifest, "flush", lambda folder: None)
     seen, step = {Embedded(tiny).describe("classify")["threshold"]}, 0
     while killed_at(step := step + 3, partial(republish, tiny, step)):
-        assert (threshold := Embedded(tiny).classify(parts / "nut" / "0.png").threshold) in seen | {step}
+        threshold = Embedded(tiny).classify(parts / "nut" / "0.png").threshold
+        assert threshold in seen | {step}
         seen.add(threshold)
         for decide in tiny.glob("models/*.decide"):  # Triton would refuse to start on half a release.
             assert (decide.with_suffix(".classify") / "1" / "model.onnx").exists()

@@ -1,0 +1,52 @@
+"""The decide step of a speed peer: the paper's algorithm with no early exit and no cache. Triton runs it by path.
+
+A stock peer calls plain ONNX graphs. An eager one runs PyTorch here, and encodes both images in each direction.
+"""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from looktwice.core import manifest, repository, wire
+from looktwice.model_repository import adapter
+
+
+class TritonPythonModel(adapter.Step):
+    folder = Path(__file__).parents[1]
+
+    def initialize(self, args: dict[str, str]) -> None:
+        super().initialize(args)
+        self.eager = json.loads((self.folder / "eager.json").read_bytes())
+        if self.eager:
+            import torch
+
+            from looktwice.train.checkpoint import Checkpoint
+            from looktwice.train.runner import TorchRunner
+
+            torch.set_num_threads(self.eager["threads"])
+            checkpoint = Checkpoint.load(Path(self.eager["checkpoint"]))
+            for module in checkpoint.network.modules():
+                module._forward_pre_hooks.clear()
+            self.decider.run = TorchRunner(checkpoint.graphs())
+
+    def execute(self, requests: list[Any]) -> list[Any]:
+        given = [adapter.read(request) for request in requests]
+        if self.release["task"] == "classify":
+            prepared = [self.decider.prepare(wire.read_image(tensors)) for tensors in given]
+            answers = [
+                wire.write_classification(replace(a, prompted=None)) for a in self.decider.classify(prepared, True)
+            ]
+        else:
+            answers = [self._inspect(tensors) for tensors in given]
+        return [self.respond(*pair) for pair in zip(requests, answers, strict=True)]
+
+    def _inspect(self, tensors: wire.Tensors) -> wire.Tensors:
+        def run(graph: str, inputs: Any) -> Any:
+            if self.eager and graph == "encode":
+                self.decider.run(graph, inputs)
+            return self.decider.run(graph, inputs)
+
+        search = replace(wire.read_search(tensors), both_passes=True)
+        uncached: Any = repository.make_decider(manifest.read(self.folder, "release"), run)
+        return wire.write_inspection(uncached.inspect(wire.read_image(tensors), search), search)
