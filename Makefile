@@ -8,7 +8,7 @@ demo: install
 	$(BIN)/looktwice demo --out out/demo
 
 test: install
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 lint: install
 	$(BIN)/ruff check .

@@ -36,12 +36,12 @@ def enroll(
     from ..train.checkpoint import Checkpoint
     from ..train.product.changes import changed_verdicts
     from ..train.product.enrolment import Enrolment, Request
-    from . import enrolment_report
+    from . import enrolment_report, line_controls
 
     manifest.check_replaceable(out, "checkpoint")
     previous = None if manifest.is_vacant(out) else Checkpoint.load(out)
     others = folders.expand(compare or [])
-    controls, overrides = enrolment_report.controls(ignore or [], min_area), enrolment_report.overrides(threshold or [])
+    controls, overrides = line_controls.controls(ignore or [], min_area), line_controls.overrides(threshold or [])
     enrolment = Enrolment(product, Request(yield_, parts, controls, overrides, seed), segmenter, options.cache_home())
     checkpoint = enrolment.run()
     saved = list(dict.fromkeys([*(sample.path for sample in enrolment.product.samples), *others]))

@@ -3,7 +3,8 @@
 import json
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from tritonclient.grpc import InferenceServerClient
@@ -16,6 +17,21 @@ from ..core.search import Search
 from . import protocol
 from .base import Runner
 from .connection import Retrying, Tls, headers_from_environment
+
+
+@dataclass
+class Delivery:
+    """How many more requests must carry a search's supports, in place of their key.
+
+    Workers take requests in turn, so the resend after a miss reaches another than the one that missed. Each miss
+    therefore doubles the run of requests that carry them, until it goes all the way round.
+    """
+
+    owed: int = 1
+    run: int = 1
+
+    def missed(self) -> None:
+        self.owed = self.run = min(2 * self.run, 64)
 
 
 class Client(Runner):
@@ -43,7 +59,7 @@ class Client(Runner):
         self._triton: Any = InferenceServerClient(
             url, channel_args=protocol.CHANNEL_ARGUMENTS, **tls.arguments() if tls else {}
         )
-        self._retrying, self._sent = Retrying(patience), set[tuple[str, str]]()
+        self._retrying, self._delivery = Retrying(patience), lru_cache(1000)(lambda model, key: Delivery())
 
     def close(self) -> None:
         self._triton.close()
@@ -74,17 +90,17 @@ class Client(Runner):
 
     def _inspect(self, model: str, image: Source, search: Search) -> Inspection:
         """Supports travel once. A replica that lacks them says so, and is sent them."""
-        query = wire.write_image(image)
-        if (model, search.key) in self._sent:
-            with suppress(UnknownExamplesError):
+        query, delivery = wire.write_image(image), self._delivery(model, search.key)
+        if delivery.owed <= 0:
+            try:
                 return wire.read_inspection(
                     self._infer(model, "inspect", {**query, **wire.write_search(search.by_reference)})
                 )
+            except UnknownExamplesError:
+                delivery.missed()
         outputs = self._infer(model, "inspect", {**query, **wire.write_search(search)})
         if search.has_examples and "KEY" in outputs:
-            if len(self._sent) > 1000:  # Forgetting only costs a resend.
-                self._sent.clear()
-            self._sent.add((model, search.key))
+            delivery.owed -= 1
         return wire.read_inspection(outputs)
 
     def _infer(self, model: str, task: str, tensors: wire.Tensors) -> wire.Tensors:

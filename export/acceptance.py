@@ -80,11 +80,13 @@ def accept(document: Manifest, full: Run, reduced: Run, samples: Samples) -> Man
     deciders: list[Any] = [make_decider(document, run) for run in (full, reduced)]
     compare = _classifiers if document["task"] == "classify" else _inspectors
     settings, checks = compare(document["settings"], deciders, samples)
-    for name, check in checks.items():
+    for check in checks.values():
         if check["difference"] > check["limit"] or check["clear_flips"] or check.get("mask_iou", 1) < LEAST_MASK_IOU:
+            masks_by = f", masks agree at IoU {check['mask_iou']:.2f}" if "mask_iou" in check else ""
             raise ModelError(
-                f"{document['model']} answers your images differently in {document['precision']} ({name}: {check}): "
-                "export it with --precision fp32"
+                f"{document['model']} answers your images differently in {document['precision']}: scores move by "
+                f"{check['difference']:.2g} (the limit is {check['limit']}), {check['clear_flips']} clear verdicts "
+                f"change{masks_by}. Export it with --precision fp32"
             )
     return {"settings": settings, "parity": document["parity"] | {"own_images": checks}}
 

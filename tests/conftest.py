@@ -29,6 +29,14 @@ settings.load_profile("seeded")
 ROOT = Path(__file__).parents[1]
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Of two workers, only one builds the full-size models."""
+    for item in items:
+        needs = {*item.fixturenames}
+        item.add_marker(pytest.mark.xdist_group("full" if needs & {"demo", "enrolled", "runner"} else "small"))
+
+
 def save(pixels, path):
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(pixels).save(path)

@@ -1,4 +1,6 @@
 import ast
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -33,3 +35,9 @@ def test_imports_point_one_way(folder, forbidden):
     found = set(imported(folder))
     assert "numpy" in found
     assert not found & forbidden
+
+
+@pytest.mark.parametrize("module", ["export.engines", "export.releases", "export.thresholds", "cli.evaluation_run"])
+def test_changing_what_is_served_and_evaluating_it_need_no_torch(module):
+    code = f"import sys, looktwice.{module}; print(*{HEAVY} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""

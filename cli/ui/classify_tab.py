@@ -15,7 +15,7 @@ EMPTY = ["", "", None, "", None]
 
 def build(runner: Runner, models: Sequence[str]) -> None:
     with gr.Row(equal_height=True):
-        file = gr.File(label="An image to classify", height=110, elem_id="unlabelled")
+        file = gr.File(label="An image to classify", height=130, elem_id="unlabelled")
         model = gr.Dropdown(list(models), label="Classifier")
     answer = gr.Textbox(label="Answer", interactive=False)
     outputs: list[Any] = [answer]
@@ -39,7 +39,7 @@ def _classify(runner: Runner, file: str | None, model: str) -> list[Any]:
         served, both = (runner.classify(file, model=model, both_passes=forced) for forced in (False, True))
         picture = pictures.displayable(file, 1024)
     first = both.preliminary_class + ("" if both.plain_score is None else f", score {both.plain_score:.2f}")
-    skipped = "" if served.passes == 2 else ". In service it is skipped here: the first pass decides"
+    skipped = "" if served.passes == 2 else " (skipped in service)"
     return [
         f"{served.label or 'unknown'}: score {served.score:.2f}, threshold {served.threshold:.2f}",
         first,

@@ -19,6 +19,7 @@ from .messages import shown
 SIDE = 1024  # Pictures are shown no larger.
 PANELS = ("Support and its mask", "Query", "Forward mask", "Restored mask (blue: marked)")
 COLUMNS = ["image", "verdict", "defect", "confidence", "threshold"]
+GRID: dict[str, Any] = {"columns": 4, "fit_columns": False, "object_fit": "contain"}
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ def build(runner: Runner, models: Sequence[str]) -> None:
     with gr.Row():
         with gr.Column():
             gr.Markdown("### 1. Mark a defect")
-            support = gr.File(label="An image with the defect", height=110, elem_id="support")
+            support = gr.File(label="An image with the defect", height=130, elem_id="support")
             editor = gr.ImageEditor(
                 label="Paint over every instance of it",
                 sources=(),
@@ -62,22 +63,20 @@ def build(runner: Runner, models: Sequence[str]) -> None:
                 tool = gr.Radio(["paint", "box"], value="paint", label="Strokes", info="For a box, draw its diagonal.")
             with gr.Row():
                 add, forget = gr.Button("Add this example", variant="primary"), gr.Button("Forget the examples")
-            examples = gr.Gallery(label="Examples", columns=4, height=190, object_fit="contain", elem_id="examples")
-            good = gr.File(label="Good images (optional)", file_count="multiple", height=110, elem_id="good")
+            examples = gr.Gallery(label="Examples", height=190, elem_id="examples", **GRID)
+            good = gr.File(label="Good images (optional)", file_count="multiple", height=130, elem_id="good")
             with gr.Row(equal_height=True):
                 folder, save = gr.Textbox("product", label="Product folder"), gr.Button("Save for enroll")
             saved = gr.Textbox(label="Saved", visible=False, interactive=False)
         with gr.Column():
             gr.Markdown("### 2. Try it")
-            queries = gr.File(label="Images to inspect", file_count="multiple", height=110, elem_id="queries")
+            queries = gr.File(label="Images to inspect", file_count="multiple", height=130, elem_id="queries")
             with gr.Row(equal_height=True):
                 model = gr.Dropdown(list(models), label="Model", info="With no example, its enrolled defects.")
                 run = gr.Button("Inspect", variant="primary")
             threshold = gr.Slider(0, 1, 0.8, step=0.001, label="Threshold", elem_id="threshold")
-            summary = gr.Textbox(label="Verdicts", interactive=False)
-            overlays = gr.Gallery(
-                label="Click one to see why", columns=4, object_fit="contain", allow_preview=False, elem_id="overlays"
-            )
+            summary = gr.Textbox(label="Verdicts", info="Click a picture to see why.", interactive=False)
+            overlays = gr.Gallery(show_label=False, allow_preview=False, height=440, elem_id="overlays", **GRID)
             table = gr.Dataframe(headers=COLUMNS, interactive=False, max_height=260)
     gr.Markdown("### 3. See why")
     reason = gr.Textbox(label="The round trip", interactive=False)

@@ -64,18 +64,19 @@ def test_mark_inspect_explain_move_the_threshold_and_save(page, served, product)
     page.get_by_label("Its name").fill("stain")
     page.get_by_label("box", exact=True).check()
     page.wait_for_timeout(2000)
-    page.locator("#editor").get_by_label("Brush").click()
+    page.locator("#editor").get_by_label("Brush", exact=True).click()
     canvas, (x, y, width, height) = page.locator("#editor canvas").first.bounding_box(), masks.regions(truth)[1][0].box
+    zoom = float(page.locator("#editor").get_by_text(re.compile(r"^\s*\d+%")).inner_text().strip("% ")) / 100
 
     def point(column, row):
-        """The picture lies in the middle of the canvas, at its own size."""
-        return canvas["x"] + canvas["width"] / 2 + column - 84, canvas["y"] + canvas["height"] / 2 + row - 84
+        """The picture lies in the middle of the canvas."""
+        centre = canvas["x"] + canvas["width"] / 2, canvas["y"] + canvas["height"] / 2
+        return centre[0] + zoom * (column - 84), centre[1] + zoom * (row - 84)
 
-    page.mouse.move(*point(x + 6, y + 6))
+    page.mouse.move(*point(x + 12, y + 12))
     page.mouse.down()
-    page.mouse.move(*point(x + width - 6, y + height - 6), steps=5)
+    page.mouse.move(*point(x + width - 12, y + height - 12), steps=5)
     page.mouse.up()
-    page.screenshot(path=SHOTS / "marking.png")
     page.get_by_role("button", name="Add this example").click()
     expect(page.locator("#examples img").first).to_be_visible()
     upload(page, "good", product / "images" / "good" / "0.png")

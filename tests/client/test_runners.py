@@ -106,11 +106,11 @@ def test_supports_travel_once_and_a_replica_that_lacks_them_recovers_unnoticed(t
     support, sent = plate(np.random.default_rng(7), "stain", (140, 140)), []
     monkeypatch.setattr(protocol, "to_inputs", lambda t, real=protocol.to_inputs: sent.append(set(t)) or real(t))
     with Client(triton.url) as client:
-        client._sent.add(("inspect", make_search([support]).key))  # As if another replica had been sent them.
-        answers = [client.inspect(support[0], [support]) for _ in range(6)]
-    assert answers == [embedded.inspect(support[0], [support])] * 6
+        client._delivery("inspect", make_search([support]).key).owed = 0  # As if another replica had been sent them.
+        answers = [client.inspect(support[0], [support]) for _ in range(10)]
+    assert answers == [embedded.inspect(support[0], [support])] * 10
     assert sent[0] == {"FRAME", "SUPPORT_KEY"}
-    assert 1 <= sum("SUPPORT" in names for names in sent) <= 2  # Once for each instance of the step.
+    assert sent[-4:] == [{"FRAME", "SUPPORT_KEY"}] * 4  # By then, both workers hold them.
 
 
 def test_both_passes_bring_the_prompted_picture_and_the_restored_mask(runner, demo, scratch):

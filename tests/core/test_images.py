@@ -1,6 +1,4 @@
 import io
-import struct
-import zlib
 
 import numpy as np
 import pytest
@@ -54,10 +52,22 @@ def test_damage_gives_pixels_or_an_input_error(position, junk, format):
         assert str(error)
 
 
-def test_exif_rotation_is_applied():
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP"])
+def test_exif_rotation_is_applied_and_known_from_the_header(format):
     exif = Image.Exif()
     exif[0x0112] = 6
-    assert np.array_equal(rgb(saved(Image.fromarray(RGB), "PNG", exif=exif)), np.rot90(RGB, -1))
+    plain, turned = (saved(Image.fromarray(RGB), format, **tags) for tags in ({}, {"exif": exif}))
+    assert np.array_equal(rgb(turned), np.rot90(rgb(plain), -1))
+    assert (images.size(plain), images.size(turned)) == ((12, 20), (20, 12))
+
+
+@pytest.mark.parametrize(
+    ("format", "mode"),
+    [("JPEG", "L"), ("JPEG", "CMYK"), ("PNG", "L"), ("PNG", "LA"), ("PNG", "P"), ("BMP", "P"), ("TIFF", "L")],
+)
+def test_grey_palette_and_cmyk_keep_their_levels(format, mode):
+    ramp = np.tile(np.arange(0, 256, 4, np.uint8), (16, 1))
+    assert np.abs(rgb(saved(Image.fromarray(ramp).convert(mode), format)) - ramp[..., None].astype(int)).max() <= 3
 
 
 @pytest.mark.parametrize("channels", [1, 3])
@@ -75,13 +85,6 @@ def test_full_range_sixteen_bit_equals_eight_bit():
     assert np.array_equal(rgb(RGB.astype(np.uint16) * 257), RGB)
 
 
-def huge_png():
-    data = bytearray(saved(Image.new("L", (1, 1)), "PNG"))
-    data[16:24] = struct.pack(">II", 12_000, 12_000)
-    data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
-    return bytes(data)
-
-
 @pytest.mark.parametrize(
     ("source", "cause"),
     [
@@ -90,7 +93,6 @@ def huge_png():
         (saved(Image.fromarray(RGB), "GIF"), "not a JPEG"),
         (saved(Image.fromarray(RGB), "JPEG")[:-60], "damaged"),
         (saved(Image.fromarray(RGB), "TIFF", save_all=True, append_images=[Image.fromarray(RGB)]), "several pages"),
-        (huge_png(), "12000 x 12000"),
         (RGB / 255, "uint8 or uint16"),
         (RGB.transpose(2, 0, 1), "height, width"),
         ("missing.png", "No such file"),

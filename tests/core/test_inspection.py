@@ -1,11 +1,14 @@
 """One-shot inspection with the shipped segmenter, on drawn plates."""
 
+import io
+
 import cv2
 import numpy as np
 import pytest
+from PIL import Image
 
 from looktwice.cli.drawings import plate
-from looktwice.core import exemplars, masks
+from looktwice.core import masks, matching
 from looktwice.core.errors import InputError
 from looktwice.core.repository import open_release
 from looktwice.core.search import make_search
@@ -80,14 +83,14 @@ def test_rare_features_of_a_sampled_frame_are_not_defects(repository, rng, monke
     support, good = (plate(rng, None, (500, 500))[0] for _ in range(2))
     marked = np.zeros((500, 500), np.uint8)
     support[cv2.circle(marked, (250, 250), 10, 1, -1) > 0] = 50
-    monkeypatch.setattr(exemplars, "NORMAL_CELLS", 100)
+    monkeypatch.setattr(matching, "NORMAL_CELLS", 100)
 
     def p_forward():
         inspector = open_release(next((repository / "models").glob("inspect.*.decide")))
         return inspector.inspect(good, make_search([(support, marked)])).findings[0].p_forward
 
     informed = p_forward()
-    monkeypatch.setattr(exemplars, "HARD_CELLS", 0)
+    monkeypatch.setattr(matching, "HARD_CELLS", 0)
     assert informed < min(0.2, p_forward() / 2)  # The plate's holes, which the sample lacks.
 
 
@@ -111,3 +114,17 @@ def test_twelve_bit_frames_answer_like_eight_bit_ones(embedded, scratch, rng):
     query, _ = plate(rng, "scratch", SIZE)
     deep_query, deep_support = ((image * (4095 / 255)).round().astype(np.uint16) for image in (query, scratch[0]))
     assert embedded.inspect(deep_query, [(deep_support, scratch[1])]) == embedded.inspect(query, [scratch])
+
+
+def test_a_mask_drawn_on_the_upright_picture_fits_a_turned_file(embedded, rng):
+    def turned(upright):
+        file, exif = io.BytesIO(), Image.Exif()
+        exif[0x0112] = 6
+        Image.fromarray(np.rot90(upright)).save(file, "PNG", exif=exif)
+        return file.getvalue()
+
+    (support, mask), (query, _) = (plate(rng, "stain", (140, 196)) for _ in range(2))
+    expected = embedded.inspect(query, [(support, mask)])
+    answer = embedded.inspect(turned(query), [(turned(support), mask)])
+    assert answer == expected
+    assert np.array_equal(answer.findings[0].mask, expected.findings[0].mask)

@@ -35,13 +35,17 @@ backend.write_text(f"import site; site.addsitedir({sysconfig.get_path('purelib')
 dockerfile = (repository / "deploy" / "Dockerfile").read_text().replace("\\\n", "")
 _, *flags = json.loads(re.findall(r"^CMD (.*)", dockerfile, re.MULTILINE)[-1].replace("/repository/", f"{repository}/"))
 flags += [f"--backend-directory={scratch / 'backends'}", "--grpc-address=127.0.0.1", "--metrics-address=127.0.0.1"]
-environment = {"PATH": str(python.parent), "LD_LIBRARY_PATH": server._environment(home)["LD_LIBRARY_PATH"]}
+flags += [f"--backend-config=python,shm-region-prefix-name={scratch.name}"]
+environment = {"PATH": f"{python.parent}:/bin", "LD_LIBRARY_PATH": server._environment(home)["LD_LIBRARY_PATH"]}
 triton = subprocess.Popen([home / "bin" / "tritonserver", *flags], env=environment, start_new_session=True)
 try:
     probe = [python, repository / "deploy" / "probe.py", "8000", repository / "models"]
-    while subprocess.run(probe, capture_output=True).returncode:
-        assert triton.poll() is None
+    deadline = time.monotonic() + 120
+    while (probed := subprocess.run(probe, capture_output=True)).returncode:
+        assert triton.poll() is None and time.monotonic() < deadline, probed.stderr
         time.sleep(1)
     print("healthy")
 finally:
     server._stop(triton)
+    for region in Path("/dev/shm").glob(f"{scratch.name}*"):
+        region.unlink()

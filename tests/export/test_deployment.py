@@ -56,9 +56,8 @@ def test_an_edited_file_is_left_as_it_is(tiny):
 
 def test_the_exported_folder_answers_in_a_bare_environment_with_no_network(offline, repository, tmp_path):
     copy = shutil.copytree(repository, tmp_path / "copy", ignore=shutil.ignore_patterns("plates*"))
-    assert offline(sys.executable, Path(__file__).with_name("bare_server.py"), copy, tmp_path).stdout.endswith(
-        "healthy\n"
-    )
+    said = offline(sys.executable, Path(__file__).with_name("bare_server.py"), copy, tmp_path).stdout
+    assert "healthy" in said.splitlines()
 
 
 def test_the_probe_notices_a_dead_model(tiny):

@@ -1,3 +1,4 @@
+import numpy as np
 import onnx
 import pytest
 
@@ -20,7 +21,7 @@ def test_int8_is_checked_and_no_answer_depends_on_its_batch(called, tiny_checkpo
         together = [answer.score for answer in client.classify_many(paths, both_passes=True)]
     alone, full = ([Embedded(r).classify(p, both_passes=True).score for p in paths] for r in (tmp_path / "int8", tiny))
     assert together == pytest.approx(alone, abs=1e-3)
-    assert together == pytest.approx(full, abs=0.15)
+    assert 0 < np.sqrt(np.mean(np.subtract(together, full) ** 2)) < 0.1
 
 
 def test_a_precision_that_changes_the_answers_is_refused(tiny_checkpoint, parts, tiny, monkeypatch):

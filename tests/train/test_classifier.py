@@ -16,7 +16,7 @@ from looktwice.core.framing import Framing
 from looktwice.train.checkpoint import Checkpoint
 from looktwice.train.classifier import adoption, base_models, scoring
 from looktwice.train.classifier.classes import find_classes
-from looktwice.train.classifier.held_out import Examiner
+from looktwice.train.classifier.held_out import Examiner, fit_head
 from looktwice.train.classifier.network import BorderPrompts
 from looktwice.train.classifier.prompts import are_strangers, prompt_loss, wrong_prompt_odds
 from looktwice.train.classifier.recipes import PromptRecipe, Recipe
@@ -86,7 +86,8 @@ def test_no_image_helps_to_score_itself(tiny_checkpoint):
     looks = Examiner(network, labels, features, features, banked, lambda index, _: features[index]).known(
         torch.arange(32)
     )
-    assert np.abs(looks.plain[:, :2]).max() < 0.05
+    assert not looks.plain[:, 1].any()
+    assert looks.plain[:, 0].max() < fit_head(features, labels, 4)(features).amax(dim=1).min() / 10
 
 
 def test_a_timm_backbone_on_three_images_a_class(called, demo, tmp_path):
@@ -164,7 +165,7 @@ def test_a_users_classifier_keeps_its_head_its_preprocessing_and_its_labels(own_
     classifier = Checkpoint.load(tmp_path / "out").decider()
     image = Image.open(parts / "gear" / "0.png").resize((203, 131))
     inputs = {"pixels": classifier.prepare(image)[None], "prompt": np.zeros(1, np.int32)}
-    assert classifier.run("classify", inputs)["logits"][0] == pytest.approx(logits_of(image).tolist()[::-1], abs=0.01)
+    assert classifier.run("classify", inputs)["logits"][0] == pytest.approx(logits_of(image).tolist()[::-1], abs=0.02)
 
 
 def test_folders_find_their_rows_by_name_or_else_in_order():

@@ -12,21 +12,19 @@ from torch.utils.data import DataLoader
 from ...core import images
 from ...core.classify import BATCH, ClassifierSettings, signals
 from ...core.errors import InputError
-from ...core.framing import Framing
-from .. import calibration, pretrained
+from .. import calibration
 from ..checkpoint import Checkpoint
 from ..loop import Journal, loader_workers
 from ..progress import console, track
 from ..runner import best_device, mixed_precision
-from . import adoption, backbones, scoring
+from . import scoring
+from .assembly import assemble
 from .base_models import train_base
 from .data import Images
 from .held_out import Examiner, Looks, fit_head
-from .network import PromptedClassifier, Shape
 from .prompts import GROUPS, train_prompts
 from .recipes import Recipe
 from .text import encode_sentences
-from .vgg import WIDTH, Vgg32
 
 NEIGHBOURS = 5
 LARGEST_BANK = 50_000
@@ -60,16 +58,15 @@ class Training:
             raise InputError(f"the share to accept must lie between 0 and 1, not {recipe.accept}")
         torch.manual_seed(recipe.seed)
         self.names, self.recipe, self.device = list(classes), recipe, best_device()
-        paths, counts = (
-            [path for each in classes.values() for path in each],
-            torch.tensor([*map(len, classes.values())]),
-        )
+        paths = [path for each in classes.values() for path in each]
+        counts = torch.tensor([*map(len, classes.values())])
         window = images.find_window(map(_load, track([*paths, *unknown], "Reading images")))
         self.labels = torch.repeat_interleave(counts).to(self.device)
         place = torch.cat([torch.randperm(count) for count in counts.tolist()]).to(self.device)  # Within its class.
         self.banked = place < max(1, LARGEST_BANK // len(counts))
         self.spared = (place % SPARED == 1) & (place < SPARED * max(1, CALIBRATION_IMAGES // len(counts)))
-        self.network, framing = self._build(int(self.banked.sum()), min(NEIGHBOURS, int(counts.min()) - 1))
+        network, framing = assemble(recipe, self.names, int(self.banked.sum()), min(NEIGHBOURS, int(counts.min()) - 1))
+        self.network = network.to(self.device)
         self.images = Images(paths, self.labels, framing, window)
         self.unknown = Images(unknown, torch.zeros(len(unknown), dtype=torch.long), framing, window)
         self.steps = 0
@@ -140,44 +137,6 @@ class Training:
             "second_pass_rate": float(settings.in_doubt(settings.plain(known.plain)).mean()),
         }
         return Checkpoint(network, {"task": "classify", "settings": asdict(settings), "training": report})
-
-    def _build(self, bank: int, neighbours: int) -> tuple[PromptedClassifier, Framing]:
-        recipe, head = self.recipe, None
-        if recipe.scratch:
-            backbone, framing, statistics = Vgg32(), Framing(recipe.size or 32), pretrained.IMAGENET
-        elif recipe.classifier:
-            backbone, head = backbones.load_classifier(recipe.classifier)
-            framing, statistics = (
-                adoption.find_framing(recipe.classifier),
-                pretrained.input_statistics(recipe.classifier),
-            )
-        else:
-            backbone, statistics = (
-                backbones.load_backbone(recipe.backbone),
-                pretrained.input_statistics(recipe.backbone),
-            )
-            framing = Framing(recipe.size or pretrained.input_size(recipe.backbone))
-        shape = Shape(
-            len(self.names),
-            framing.size,
-            max(1, round(recipe.prompts.border * framing.size)),
-            *statistics,
-            bank,
-            neighbours,
-            own_head=bool(recipe.scratch or head),
-            quadratic=1 / WIDTH if recipe.scratch and recipe.scratch.method == "arpl" else 0.0,
-            mirror=not recipe.paper,
-            shrink=recipe.prompts.shrink,
-        )
-        try:
-            network = PromptedClassifier(backbone, shape)
-        except (ValueError, RuntimeError, AssertionError) as error:
-            raise InputError(f"the backbone cannot take pictures of {framing.size} px: {error}") from error
-        if head:
-            rows = adoption.find_rows(network.backbone.config.id2label, self.names)
-            network.head.weight.data = head.weight[rows]
-            network.head.bias.data = 0 * network.head.bias if head.bias is None else head.bias[rows]
-        return network.to(self.device), framing
 
     @torch.no_grad()
     def _encode(self, pictures: Images, classes: torch.Tensor) -> torch.Tensor:

@@ -35,7 +35,7 @@ def load_swin(name: str) -> Any:
     with pretrained.loading(name):
         if (kind := transformers.AutoConfig.from_pretrained(name).model_type) != "swin":
             raise InputError(f"the segmenter's backbone must be a Swin, and this is a {kind}")
-        return transformers.AutoBackbone.from_pretrained(name, use_safetensors=True, dtype=torch.float32, **STAGES)
+        return transformers.SwinBackbone.from_pretrained(name, use_safetensors=True, dtype=torch.float32, **STAGES)
 
 
 def stretch(maps: torch.Tensor, side: int) -> torch.Tensor:
