@@ -83,7 +83,11 @@ def pair_outcomes(split: str, good: int = 0) -> list[Outcome]:
         outcomes = list(answer_pairs(inspect_with(cached_inspector()), pairs, part_namer(PARTS), good))
         file.parent.mkdir(parents=True, exist_ok=True)
         write_results(file.parent, outcomes, summarise(outcomes), curve(outcomes))
-    return [Outcome(**case) for case in json.loads(file.read_bytes())["cases"]]
+    return read_outcomes(file.parent)
+
+
+def read_outcomes(folder: Path) -> list[Outcome]:
+    return [Outcome(**case) for case in json.loads((folder / "results.json").read_bytes())["cases"]]
 
 
 def spread(draws: np.ndarray) -> str:

@@ -35,7 +35,7 @@ def trained_outcomes() -> list[Outcome]:
         outcomes = list(answer_pairs(Embedded(repository).inspect, pairs, part_of, segmenter=TRAINED))
         file.parent.mkdir(exist_ok=True)
         write_results(file.parent, outcomes, [], [])
-    return [Outcome(**case) for case in json.loads(file.read_bytes())["cases"]]
+    return common.read_outcomes(file.parent)
 
 
 def main() -> None:

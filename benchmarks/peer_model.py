@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from looktwice.core import manifest, repository, wire
+from looktwice.core.classify import BATCH
 from looktwice.model_repository import adapter
 
 
@@ -18,6 +19,8 @@ class TritonPythonModel(adapter.Step):
     def initialize(self, args: dict[str, str]) -> None:
         super().initialize(args)
         self.eager = json.loads((self.folder / "eager.json").read_bytes())
+        if self.release["task"] == "classify":
+            self.decider.settings = replace(self.decider.settings, at_once=BATCH)  # Its layout sets the batch.
         if self.eager:
             import torch
 

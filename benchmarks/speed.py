@@ -3,7 +3,6 @@
 With --prepare, it only builds the models and measures their accuracy, which needs no idle machine.
 """
 
-import json
 import random
 import sys
 import time
@@ -19,9 +18,12 @@ from sklearn.metrics import roc_auc_score
 
 from looktwice.cli.server import serve
 from looktwice.client import Classification, Embedded
+from looktwice.core import manifest
+from looktwice.core.classify import ClassifierSettings
 from looktwice.core.repository import open_release
 from looktwice.core.search import make_search
 from looktwice.export import releases
+from looktwice.train.evaluation.rates import summarise
 
 from . import common, interfaces
 from .perf_analyzer import Point, Request, measure, tensor
@@ -40,22 +42,28 @@ def traffic() -> list[tuple[Path, bool]]:
     return rng.sample(mixed, len(mixed))
 
 
+def scored(precision: str) -> np.ndarray:
+    """For each image of the traffic, its score over both passes and its first pass's. Computed once."""
+    if not (file := FOLDER / f"scores-{precision}.npy").exists():
+        given = Embedded(ours("classify", precision)).classify_many((path for path, _ in traffic()), both_passes=True)
+        np.save(file, [(answer.score, answer.plain_score) for answer in given if isinstance(answer, Classification)])
+    return np.load(file)
+
+
 def accuracy() -> None:
-    if not (file := FOLDER / "accuracy.json").exists():
-        (paths, known), rows = zip(*traffic(), strict=True), []
-        for precision, both in (("fp32", True), ("fp32", False), ("int8", False)):
-            given = Embedded(ours("classify", precision)).classify_many(paths, both_passes=both)
-            answers = [answer for answer in given if isinstance(answer, Classification)]
-            second = 100 * float(np.mean([answer.passes - 1 for answer in answers]))
-            accepted = 100 * float(
-                np.mean([answer.known for answer, is_known in zip(answers, known, strict=True) if is_known])
-            )
-            auroc = 100 * float(roc_auc_score(known, [answer.score for answer in answers]))
-            rows.append([precision, "both passes" if both else "as served", auroc, second, accepted])
-        file.write_text(json.dumps(rows))
-    row("precision", "passes", "AUROC", "% with a second pass", "% of known accepted")
-    for cells in json.loads(file.read_bytes()):
-        row(*cells)
+    known = np.array([is_known for _, is_known in traffic()])
+    row("precision", "AUROC, both passes", "as served", "% with a second pass", "% of known accepted")
+    for precision in ("fp32", "int8"):
+        release = manifest.read(releases.current(ours("classify", precision), "classify"), "release")
+        settings, (both, plain) = ClassifierSettings.from_json(release["settings"]), scored(precision).T
+        served = np.where(again := settings.in_doubt(plain), both, plain)
+        shares = again.mean(), (served[known] >= settings.threshold).mean()
+        row(precision, *100 * np.array([roc_auc_score(known, both), roc_auc_score(known, served), *shares]))
+    if not (out := FOLDER / "pairs-int8").exists():
+        pairs = common.data("defects") / "test" / "pairs.csv"
+        common.looktwice("evaluate", pairs, "--repository", ours("inspect", "int8"), "--out", out)
+    for name, outcomes in (("fp32", common.pair_outcomes("test")), ("int8", common.read_outcomes(out))):
+        print(f"inspect, {name}: PES {summarise(outcomes)[-1]['pes']['value']:.3f}")
 
 
 def record(task: str, name: str, url: str, requests: Sequence[Request], levels: Sequence[int], seconds: float) -> float:
@@ -90,10 +98,7 @@ def bare(repository: Path, task: str, answer: Callable[[Any, Path], object], pat
     calls.clear()
     for path in paths:
         answer(decider, path)
-    started = time.perf_counter()
-    for call in calls:
-        run(*call)
-    return len(paths) / (time.perf_counter() - started)
+    return len(paths) / min(interfaces.seconds(lambda: [run(*call) for call in calls]) for _ in range(3))
 
 
 def floor(layers: int, tokens: int, width: int = 384) -> float:
@@ -161,21 +166,26 @@ def inspect() -> None:
     support, mask, mixed, broken = inspections("bottle", "broken_small")
     requests, tiled = asking(support, mask, mixed), asking(*inspections("ball_screw", "pitting")[:3])
     peers = {
-        kind: peer("inspect", kind, (Layout(1), Layout(2)), requests, s) for kind, s in (("stock", 4), ("eager", 6))
+        kind: peer("inspect", kind, (Layout(1), Layout(2)), requests, s) for kind, s in (("stock", 6), ("eager", 9))
     }
     with serve_peer("inspect", "stock", Layout(2)) as server:
         stock_tiled = record("inspect", "stock, tiled", server.url, tiled, [2], 6)
-    with serve(ours("inspect")) as server:
-        served = record("inspect", "fp32", server.url, requests, (1, 4, 16), 3)
-        worst = record("inspect", "fp32, all defective", server.url, asking(support, mask, broken), (1, 4, 16), 3)
-        first = record("inspect", "fp32, first-time support", server.url, asking(support, mask, mixed, True), [4], 4)
-        in_tiles = record("inspect", "fp32, tiled", server.url, tiled, [2], 4)
     search = make_search([(support, mask)])
-    graphs = bare(ours("inspect"), "inspect", lambda decider, path: decider.inspect(path, search), mixed[:15])
-    compare("inspect", "fp32", served, peers, graphs)
-    compare("inspect", "all defective", worst, peers)
-    compare("inspect", "first-time support", first, peers)
-    compare("inspect", "tiled", in_tiles, {"stock": stock_tiled})
+    for precision in ("fp32", "int8"):
+        with serve(repository := ours("inspect", precision)) as server:
+            rates = {
+                name: record("inspect", precision + name, server.url, sent, levels, 4)
+                for name, sent, levels in (
+                    ("", requests, (1, 4, 16)),
+                    (", all defective", asking(support, mask, broken), (1, 4, 16) if precision == "fp32" else [4]),
+                    (", first-time support", asking(support, mask, mixed, fresh=True), [4]),
+                    (", tiled", tiled, [2]),
+                )
+            }
+        graphs = bare(repository, "inspect", lambda decider, path: decider.inspect(path, search), mixed[:15])
+        for name, rate in rates.items():
+            against = {"stock": stock_tiled} if name == ", tiled" else peers
+            compare("inspect", precision + name, rate, against, None if name else graphs)
     print(f"inspect: the FP32 floor is {floor(10, 37 * 37 + 1):.0f} ms a tile of 512 px")
 
 

@@ -42,6 +42,7 @@ class ClassifierSettings:
     vote: float  # ... and in the label.
     doubt: Sequence[float] | None  # It runs only for plain scores between these two. None is always.
     threshold: float
+    at_once: int = BATCH  # Images a call of the graph.
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> "ClassifierSettings":
@@ -83,11 +84,11 @@ class Classifier:
     def classify(
         self, prepared: Sequence[np.ndarray], both_passes: Sequence[bool] | bool = False
     ) -> list[Classification]:
-        forced = np.broadcast_to(both_passes, len(prepared))
+        forced, step = np.broadcast_to(both_passes, len(prepared)), self.settings.at_once
         return [
             answer
-            for start in range(0, len(prepared), BATCH)
-            for answer in self._look_twice(np.stack(prepared[start : start + BATCH]), forced[start : start + BATCH])
+            for start in range(0, len(prepared), step)
+            for answer in self._look_twice(np.stack(prepared[start : start + step]), forced[start : start + step])
         ]
 
     def _look_twice(self, pixels: np.ndarray, forced: np.ndarray) -> list[Classification]:

@@ -24,8 +24,9 @@ LEAST_IMAGES = 10
 MOST_IMAGES = 200
 CALIBRATING = 12
 MOST_INSPECTED = 40
-# Root-mean-square differences. A classifier's known images spread by about 1, and a good part's logits by 0.75.
-SCORE_TOLERANCE = 0.05
+# Root-mean-square differences. A classifier's known images spread by about 1, which this much noise widens by 0.5%.
+# A good part's logits spread by 0.75.
+SCORE_TOLERANCE = 0.1
 LOGIT_TOLERANCE = 0.25
 LEAST_MASK_IOU = 0.9
 

@@ -18,6 +18,7 @@ from ..train.runner import TorchRunner
 from . import acceptance, configs, deployment, fp16, int8, parity, releases, tracing
 
 PRECISIONS = {"cpu": ("fp32", "int8"), "cuda": ("fp32", "fp16"), "tensorrt": ("fp32", "fp16")}
+SMALL_PICTURE = 64  # A batch of larger ones outgrows a CPU's cache, and is slower than taking them in turn.
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,8 @@ def _build(
         settings = settings | {"tiles_at_once": TILES_AT_ONCE}
     else:  # Stacking tiles gains nothing on a CPU.
         graphs.pop("pick", None)
+    if task == "classify" and not gpu and settings["framing"]["size"] > SMALL_PICTURE:
+        settings = settings | {"at_once": 1}
     files = {graph: staging / step_name(name, release, graph) / GRAPH_FILE for graph in graphs}
     for graph, file in zip(graphs.values(), files.values(), strict=True):
         model = tracing.trace(graph, fuse=options.target != "tensorrt")

@@ -33,6 +33,7 @@ def test_a_dump_gives_english_edges_in_both_directions_above_the_weight(tmp_path
         "nut: It is small, and round.\n",
         '\ufeffclass,sentence\r\n\r\nNut,"It is small, and round."\r\n',
         "Sentence;Class;Checked\nIt is small, and round.;nut;yes\n",
+        'Our parts\n\nclass,sentence,by\nnut,"It is small, and round.",QA\n',
         "nut;It is small, and round.;;\n",
         "nut\tIt is small, and round.",
     ],
@@ -40,6 +41,10 @@ def test_a_dump_gives_english_edges_in_both_directions_above_the_weight(tmp_path
 def test_own_sentences_as_people_save_them(tmp_path, text):
     (file := tmp_path / "own.csv").write_bytes(text.encode())
     assert knowledge.gather(["nut"], [file], 1.0, tmp_path) == {"nut": ["It is small, and round."]}
+
+
+def test_a_folder_name_from_macos_finds_its_sentences():
+    assert knowledge.concepts("Mu\u0308tze") == knowledge.concepts("Mütze")
 
 
 @pytest.mark.parametrize(

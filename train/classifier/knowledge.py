@@ -7,6 +7,7 @@ import io
 import itertools
 import json
 import re
+import unicodedata
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -18,6 +19,7 @@ from urllib.request import urlopen
 
 from ...core.errors import InputError
 from ..progress import console
+from ..tables import read_table
 
 # How a relation reads when the dump has no surface text. Others are spelt out from their names.
 PHRASES = {
@@ -33,6 +35,7 @@ PHRASES = {
     "MadeOf": "is made of",
     "ReceivesAction": "can be",
 }
+COLUMNS = ("class", "sentence")
 
 Names = Mapping[str, Sequence[str]]  # A concept, and the classes that go by it.
 Row = tuple[str, float | None, str]  # A concept, a weight (None for the user's own), and a sentence.
@@ -69,7 +72,7 @@ def or_names(found: Mapping[str, Sequence[str]]) -> dict[str, Sequence[str]]:
 
 def spoken(name: str) -> str:
     """`Fire_Truck` as "fire truck"."""
-    return " ".join(name.casefold().replace("_", " ").replace("-", " ").split())
+    return " ".join(unicodedata.normalize("NFC", name).casefold().replace("_", " ").replace("-", " ").split())
 
 
 def concepts(name: str) -> set[str]:
@@ -92,7 +95,7 @@ def _read(source: str, names: Names, cache: Path) -> list[Row]:
             file = io.TextIOWrapper(gzip.GzipFile(fileobj=raw) if zipped else raw, encoding="utf-8-sig")
             first = file.readline()
             lines, is_dump = itertools.chain([first], file), first.startswith("/a/[")
-            rows = list(_from_dump(lines, names) if is_dump else _from_own(_named_columns(first, lines), names))
+            rows = list(_from_dump(lines, names) if is_dump else _from_own(_named_columns([*lines]), names))
             if getattr(raw, "length", 0):
                 raise EOFError("the download ended early")
     except UnicodeError as error:
@@ -136,11 +139,8 @@ def _from_own(lines: Iterable[str], names: Names) -> Iterator[Row]:
         raise ValueError('no line has the form "class name: a sentence" for any of the classes')
 
 
-def _named_columns(first: str, lines: Iterable[str]) -> Iterable[str]:
+def _named_columns(lines: Sequence[str]) -> Iterable[str]:
     """A table whose header names a `class` and a `sentence` column is cut down to those."""
-    for delimiter in "\t;,":
-        header = [spoken(cell) for cell in next(csv.reader([first], delimiter=delimiter), [])]
-        if {"class", "sentence"} <= set(header):
-            rows = csv.DictReader(lines, header, restval="", delimiter=delimiter)
-            return ("\t".join(" ".join(row[column].split()) for column in ("class", "sentence")) for row in rows)
-    return lines
+    if (rows := read_table(lines, COLUMNS)) is None:
+        return lines
+    return ("\t".join(" ".join(row[column].split()) for column in COLUMNS) for row in rows.values())

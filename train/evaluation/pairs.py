@@ -12,6 +12,7 @@ from ...core.errors import InputError
 from ...core.explaining import Explainer, Inspect
 from ...core.search import Support
 from ..parts import PartOf
+from ..tables import read_table
 from .rates import Outcome, margin
 
 COLUMNS = ("product", "defect", "kind", "support_image", "support_mask", "query_image", "query_mask")
@@ -33,15 +34,16 @@ class Pair:
 def read_pairs(table: Path) -> list[Pair]:
     """Paths are relative to the table."""
     try:
-        lines = table.read_text(encoding="utf-8-sig").splitlines(keepends=True)
-        pairs = [_pair(table, number, row) for number, row in _rows(table, lines)]
+        rows = read_table(table.read_text(encoding="utf-8-sig").splitlines(keepends=True), COLUMNS)
     except UnicodeError as error:
         raise InputError(f"{table} is not UTF-8 text: save it as CSV UTF-8") from error
     except (OSError, csv.Error) as error:
         raise InputError(f"cannot read {table}: {error}") from error
-    if not pairs:
+    if rows is None:
+        raise InputError(f"{table} needs a header with the columns {', '.join(COLUMNS)}")
+    if not rows:
         raise InputError(f"{table} has no pairs")
-    return pairs
+    return [_pair(table, number, row) for number, row in rows.items()]
 
 
 def choose_good(pair: Pair, count: int, part_of: PartOf) -> list[Path]:
@@ -91,23 +93,6 @@ def answer_pairs(
             margin=margin([finding]),
             segmenter=finding.segmenter,
         )
-
-
-def _rows(table: Path, lines: list[str]) -> Iterator[tuple[int, dict[str, str]]]:
-    for start, line in enumerate(lines):
-        for delimiter in ",;\t":
-            header = [
-                cell.strip().casefold().replace(" ", "_") for cell in next(csv.reader([line], delimiter=delimiter), [])
-            ]
-            if set(COLUMNS) <= set(header):
-                for number, cells in enumerate(csv.reader(lines[start + 1 :], delimiter=delimiter), start + 2):
-                    if any(cell.strip() for cell in cells):
-                        yield (
-                            number,
-                            dict.fromkeys(COLUMNS, "") | dict(zip(header, map(str.strip, cells), strict=False)),
-                        )
-                return
-    raise InputError(f"{table} needs a header with the columns {', '.join(COLUMNS)}")
 
 
 def _pair(table: Path, number: int, row: dict[str, str]) -> Pair:
