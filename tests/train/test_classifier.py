@@ -83,7 +83,7 @@ def test_the_prompted_pass_counts_only_when_it_helps(unknown_under_prompt, share
 def test_no_image_helps_to_score_itself(tiny_checkpoint):
     features, labels = torch.eye(32), torch.arange(32) // 8  # Nothing in common, so nothing to go on.
     network, banked = Checkpoint.load(tiny_checkpoint).network, torch.ones(32, dtype=torch.bool)
-    looks = Examiner(network, labels, features, features, banked, lambda index, _: features[index]).known(
+    looks = Examiner(network, labels, features, features, features, banked, lambda index, _: features[index]).known(
         torch.arange(32)
     )
     assert not looks.plain[:, 1].any()

@@ -58,12 +58,16 @@ def fit_head(features: torch.Tensor, labels: torch.Tensor, classes: int) -> nn.L
 
 @dataclass(frozen=True)
 class Examiner:
-    """`plain` holds every image's features, and `own` those under its own class's prompt. `labels` is sorted."""
+    """`plain` holds every image's features, and `own` those under its own class's prompt. `labels` is sorted.
+
+    The second pass is compared with `reference`, which is one of the two.
+    """
 
     network: PromptedClassifier
     labels: torch.Tensor
     plain: torch.Tensor
     own: torch.Tensor
+    reference: torch.Tensor
     banked: torch.Tensor
     prompted: Prompted
 
@@ -108,7 +112,7 @@ class Examiner:
         if wrong.any():
             second[wrong] = self.prompted(asked[wrong], chosen[wrong])
         passes = []
-        for features, everything in ((self.plain[asked], self.plain), (second, self.own)):
+        for features, everything in ((self.plain[asked], self.plain), (second, self.reference)):
             unit, everything = functional.normalize(features), functional.normalize(everything)
             cosines = (unit @ everything[banked].T).masked_fill(asked[:, None] == banked.nonzero()[:, 0], -1)
             centres = Centres(classes, unit.shape[1]).fit(everything[taught], labels)

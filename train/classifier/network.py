@@ -53,7 +53,7 @@ class BorderPrompts(nn.Module):
 
 
 class PromptedClassifier(nn.Module):
-    """The `classify` graph that `core.classify` describes. Each pass is compared with its own view of training."""
+    """The `classify` graph that `core.classify` describes. Each pass has its own bank of training features."""
 
     bank: torch.Tensor
     prompted_bank: torch.Tensor

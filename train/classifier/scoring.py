@@ -11,6 +11,7 @@ from .. import calibration
 
 # The parts of the standardised signals in a pass's score. Chosen on spare CIFAR10 and TinyImageNet training images.
 MIX = np.array([0.4, 0.2, 0.4, 0.0])
+SCRATCH_MIX = np.array([0.8, 0.2, 0.0, 0.0])  # For a first pass whose features have only ever seen these classes.
 NEARNESS_ONLY = np.array([0.0, 0.5, 0.5, 0.0])
 # Floors for their spreads, which keep near-identical images from turning rounding noise into a signal.
 LEAST_SPREADS = (0.05, 0.005, 0.01, 0.01)
@@ -34,7 +35,7 @@ class Passes:
 Trials = Sequence[tuple[Passes, Passes]]  # Known images, and unknown ones.
 
 
-def standardised(signals: np.ndarray, mix: np.ndarray = MIX) -> Scale:
+def standardised(signals: np.ndarray, mix: np.ndarray) -> Scale:
     weights = mix / np.maximum(signals.std(axis=0), LEAST_SPREADS)
     return Scale(weights.tolist(), -float(signals.mean(axis=0) @ weights))
 
@@ -64,10 +65,15 @@ def gain(settings: ClassifierSettings, trials: Trials) -> tuple[float, float]:
 
 
 def calibrate(
-    settings: ClassifierSettings, known: Passes, trials: Trials, accept: float, share: float | None
+    settings: ClassifierSettings,
+    known: Passes,
+    trials: Trials,
+    accept: float,
+    share: float | None,
+    first: np.ndarray = MIX,
 ) -> tuple[ClassifierSettings, tuple[float, float] | None]:
     """Fill in the score and threshold. Also returns the best `gain` that the prompted pass showed, used or not."""
-    settings, best = replace(settings, plain=standardised(known.plain), vote=0.0, doubt=None), None
+    settings, best = replace(settings, plain=standardised(known.plain, first), vote=0.0, doubt=None), None
     candidates = [
         replace(settings, prompted=standardised(known.prompted, mix), share=part)
         for part in (SHARES if share is None else [share])

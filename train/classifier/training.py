@@ -94,11 +94,12 @@ class Training:
     def calibrate(self) -> Checkpoint:
         network, recipe, twice = self.network, self.recipe, self.recipe.share != 0
         own = self._encode(self.images, self.labels) if twice else self.plain
-        network.prompted_bank = functional.normalize(own)[self.banked]
-        network.prompted_centres.fit(functional.normalize(own), self.labels)
-        examiner = Examiner(
-            network, self.labels, self.plain, own, self.banked, self._prompted if twice else self._plain
-        )
+        # On spare training images, a VGG32's second pass gained only against the unprompted features.
+        reference, mix = (self.plain, scoring.SCRATCH_MIX) if recipe.scratch else (own, scoring.MIX)
+        network.prompted_bank = functional.normalize(reference)[self.banked]
+        network.prompted_centres.fit(functional.normalize(reference), self.labels)
+        look_again = self._prompted if twice else self._plain
+        examiner = Examiner(network, self.labels, self.plain, own, reference, self.banked, look_again)
         # A model that has trained on an image is too sure of it.
         usable = _indices(self.spared if recipe.scratch or recipe.paper else torch.ones_like(self.spared))
         drawn = usable[torch.randperm(len(usable))[:CALIBRATION_IMAGES]]
@@ -125,7 +126,7 @@ class Training:
                 trials = [(known, self._look_at_unknown())]
             elif twice and len(self.names) >= GROUPS:
                 trials = [(passes(a), scoring.Passes(b.plain, b.prompted)) for a, b in examiner.left_out(drawn)]
-            settings, gain = scoring.calibrate(settings, known, trials, recipe.accept, recipe.share)
+            settings, gain = scoring.calibrate(settings, known, trials, recipe.accept, recipe.share, mix)
         report = {
             "recipe": asdict(recipe),
             "prompt_steps": self.steps,
