@@ -46,7 +46,7 @@ def scored(precision: str) -> np.ndarray:
     """For each image of the traffic, its score over both passes and its first pass's. Computed once."""
     if not (file := FOLDER / f"scores-{precision}.npy").exists():
         given = Embedded(ours("classify", precision)).classify_many((path for path, _ in traffic()), both_passes=True)
-        np.save(file, [(answer.score, answer.plain_score) for answer in given if isinstance(answer, Classification)])
+        np.save(file, np.array([(a.score, a.plain_score) for a in given if isinstance(a, Classification)]))
     return np.load(file)
 
 
@@ -104,9 +104,9 @@ def bare(repository: Path, task: str, answer: Callable[[Any, Path], object], pat
 def floor(layers: int, tokens: int, width: int = 384) -> float:
     """Milliseconds for a ViT's products, at the rate of this machine's best FP32 matrix product."""
     weights, rows = np.ones((1024, 1024), np.float32), {"x": np.ones((2048, 1024), np.float32)}
-    ends = ([helper.make_tensor_value_info(name, TensorProto.FLOAT, None)] for name in "xy")
+    given, got = ([helper.make_tensor_value_info(name, TensorProto.FLOAT, None)] for name in "xy")
     graph = helper.make_graph(
-        [helper.make_node("MatMul", "xw", "y")], "", *ends, [numpy_helper.from_array(weights, "w")]
+        [helper.make_node("MatMul", "xw", "y")], "", given, got, [numpy_helper.from_array(weights, "w")]
     )
     model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 18)])
     session, times = onnxruntime.InferenceSession(model.SerializeToString()), []
