@@ -9,7 +9,7 @@ import typer
 from looktwice.train.classifier.recipes import Recipe
 from looktwice.train.classifier.scoring import threshold_for
 
-from .common import WORK, data
+from .common import PARTS, WORK, data
 from .splits import SETS, Split, sample, splits
 from .trials import row, trial, with_prompts
 
@@ -66,7 +66,7 @@ def industrial(epochs: Epochs = 1.0) -> None:
         )
         for left_out in fit:
             training, known = ({name: side[name] for name in fit if name != left_out} for side in (fit, test))
-            split = Split(training, known, {left_out: test[left_out]})
+            split = Split(training, known, {left_out: test[left_out]}, PARTS)
             result = trial(split, with_prompts(Recipe(), epochs=epochs, minutes=None))
             served = result.metrics()
             shares = (served[name] for name in ("accuracy", "accepted", "false_accept"))

@@ -32,6 +32,7 @@ class Split:
     training: Classes
     known: Classes
     unknown: Classes
+    parts: str | None = None  # See `part_namer`.
 
     @property
     def test(self) -> list[tuple[Path, str]]:

@@ -22,6 +22,7 @@ from looktwice.train.classifier.text import encode_sentences
 from looktwice.train.classifier.training import Training
 from looktwice.train.evaluation.open_set import Answer, Answers
 from looktwice.train.loop import Journal
+from looktwice.train.parts import part_namer
 from looktwice.train.runner import mixed_precision
 
 from .common import WORK, data
@@ -84,7 +85,7 @@ def trial(split: Split, recipe: Recipe, both_passes: bool = False, keep: Path | 
     file = WORK / "trials" / f"{key(split, recipe, both_passes, knowledge)}.json"
     if file.exists() and (not keep or keep.exists()):
         return Trial(**json.loads(file.read_bytes()))
-    training, paths = Training(split.training, recipe), [path for path, _ in split.test]
+    training, paths = Training(split.training, recipe, (), part_namer(split.parts)), [path for path, _ in split.test]
     if not recipe.scratch:
         _remember(training.network, recipe.backbone, [*training.images.paths, *paths])
     training.fit_base(Journal(WORK / "base-models" / key(split.training, recipe.scratch, recipe.size, recipe.seed), ""))

@@ -52,6 +52,7 @@ def classifier(
         float | None, typer.Option(min=0, max=1, help="The second pass's part in the score.  [default: chosen]")
     ] = None,
     unknown: Annotated[Path | None, typer.Option(metavar="DIR", help="Real unknowns, to choose that share by.")] = None,
+    parts: options.Parts = None,
     seed: options.Seed = 0,
 ) -> None:
     """Train an open-set classifier. It needs no examples of the unknown.
@@ -95,10 +96,11 @@ def classifier(
 
     from ..train.classifier.training import train_classifier
     from ..train.loop import Journal
+    from ..train.parts import part_namer
 
     budgetless = replace(recipe, accept=0, prompts=replace(recipe.prompts, epochs=0, minutes=0))
-    journal = Journal.beside(out, (budgetless, described), paths)
-    checkpoint = train_classifier(found, recipe, described, strangers, journal)
+    journal = Journal.beside(out, (budgetless, described, parts), paths)
+    checkpoint = train_classifier(found, recipe, described, strangers, journal, part_namer(parts))
     checkpoint.manifest["training"]["sentences"] = {name: len(group) for name, group in described.items()}
     checkpoint.save(out)
     journal.clear()

@@ -83,9 +83,9 @@ def test_the_prompted_pass_counts_only_when_it_helps(unknown_under_prompt, share
 def test_no_image_helps_to_score_itself(tiny_checkpoint):
     features, labels = torch.eye(32), torch.arange(32) // 8  # Nothing in common, so nothing to go on.
     network, banked = Checkpoint.load(tiny_checkpoint).network, torch.ones(32, dtype=torch.bool)
-    looks = Examiner(network, labels, features, features, features, banked, lambda index, _: features[index]).known(
-        torch.arange(32)
-    )
+    looks = Examiner(
+        network, labels, torch.arange(32), features, features, features, banked, lambda index, _: features[index]
+    ).known(torch.arange(32))
     assert not looks.plain[:, 1].any()
     assert looks.plain[:, 0].max() < fit_head(features, labels, 4)(features).amax(dim=1).min() / 10
 
@@ -98,7 +98,7 @@ def test_a_timm_backbone_on_three_images_a_class(called, demo, tmp_path):
     command = "train", "classifier", tmp_path / "in", "--out", tmp_path / "out", "--backbone", "timm/resnet18.a1_in1k"
     said = called(*command, "--epochs", 1, "--size", 128).err
     assert "No sentences for gear, screw" in said
-    assert "Only 6 images could be held out" in said
+    assert "Only 6 parts could be held out" in said
     assert "is not used" in said
     classifier = Checkpoint.load(tmp_path / "out").decider()
     assert classifier.classify([classifier.prepare(demo / "new-parts" / "gear.png")])[0].best_class == "gear"
@@ -114,6 +114,23 @@ def test_real_unknowns_choose_the_share(called, parts, tiny_backbone, tmp_path):
     assert "Against your unknowns, the prompted pass adds" in said
     with pytest.raises(InputError, match="both known and unknown"):
         called(*command, "--unknown", parts / "screw")
+
+
+def test_pictures_of_one_part_are_held_out_together(called, parts, tiny_backbone, tmp_path):
+    for file in parts.glob("*/[0-7].png"):
+        (tmp_path / "in" / file.parent.name).mkdir(parents=True, exist_ok=True)
+        for shot in range(6):
+            shutil.copy(file, tmp_path / "in" / file.parent.name / f"{file.parent.name}{file.stem}-{shot}.png")
+    command = "train", "classifier", tmp_path / "in", "--out", tmp_path / "out", "--backbone", tiny_backbone
+    accepted = []
+    for flags in ([], ["--parts", "^[^-]+"]):
+        called(*command, "--prompted-share", 0, *flags)
+        classifier = Checkpoint.load(tmp_path / "out").decider()
+        answers = classifier.classify([classifier.prepare(file) for file in parts.glob("*/[89].png")])
+        accepted.append(sum(answer.known for answer in answers))
+    assert accepted[0] < 7 <= accepted[1]
+    with pytest.raises(InputError, match="shows one part"):
+        called(*command, "--parts", "^[a-z]+")
 
 
 def test_a_hundred_unbalanced_classes(tiny_backbone, write_image, tmp_path):

@@ -65,6 +65,7 @@ class Examiner:
 
     network: PromptedClassifier
     labels: torch.Tensor
+    parts: torch.Tensor  # Images of one physical part share a number, and are held out together.
     plain: torch.Tensor
     own: torch.Tensor
     reference: torch.Tensor
@@ -96,11 +97,11 @@ class Examiner:
         return trials
 
     def _folds(self, count: int) -> torch.Tensor:
-        return torch.arange(len(self.labels), device=self.labels.device) % count
+        return self.parts % count
 
     @torch.no_grad()
     def _look(self, taught: torch.Tensor, banked: torch.Tensor, asked: torch.Tensor, group: int | None = None) -> Looks:
-        """The `asked` images, by a head and centres fitted to the `taught` ones, and a bank less the image itself."""
+        """The `asked` images, by a head and centres fitted to the `taught` ones, and a bank less their own parts."""
         network, labels, classes = self.network, self.labels[taught], self.network.shape.classes
         head = None if network.shape.own_head else fit_head(functional.normalize(self.plain[taught]), labels, classes)
         absent = -1e4 * (labels.bincount(minlength=classes) == 0)
@@ -114,7 +115,7 @@ class Examiner:
         passes = []
         for features, everything in ((self.plain[asked], self.plain), (second, self.reference)):
             unit, everything = functional.normalize(features), functional.normalize(everything)
-            cosines = (unit @ everything[banked].T).masked_fill(asked[:, None] == banked.nonzero()[:, 0], -1)
+            cosines = (unit @ everything[banked].T).masked_fill(self.parts[asked, None] == self.parts[banked], -1)
             centres = Centres(classes, unit.shape[1]).fit(everything[taught], labels)
             nearness = torch.stack([to_neighbours(cosines, network.shape.neighbours), centres(unit)], dim=1)
             logits = network.logits(features, head) + absent

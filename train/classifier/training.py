@@ -1,6 +1,6 @@
 """From a folder per class to a calibrated open-set classifier."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from ...core.errors import InputError
 from .. import calibration
 from ..checkpoint import Checkpoint
 from ..loop import Journal, loader_workers
+from ..parts import PartOf
 from ..progress import console, track
 from ..runner import best_device, mixed_precision
 from . import scoring
@@ -29,7 +30,7 @@ from .text import encode_sentences
 NEIGHBOURS = 5
 LARGEST_BANK = 50_000
 CALIBRATION_IMAGES = 2000
-SPARED = 5  # One image in this many is never shown to the prompts, or to a base model trained from scratch.
+SPARED = 5  # One part in this many is never shown to the prompts, or to a base model trained from scratch.
 
 Classes = Mapping[str, Sequence[Path]]
 
@@ -40,9 +41,10 @@ def train_classifier(
     sentences: Mapping[str, Sequence[str]],
     unknown: Sequence[Path] = (),
     journal: Journal | None = None,
+    part_of: PartOf = str,
 ) -> Checkpoint:
     """`unknown` images only help to choose how much the prompted pass counts."""
-    training = Training(classes, recipe, unknown)
+    training = Training(classes, recipe, unknown, part_of)
     text = encode_sentences(recipe.text_model, [sentences[name] for name in classes]) if recipe.share != 0 else None
     training.fit_base(journal)
     if text:
@@ -53,7 +55,7 @@ def train_classifier(
 class Training:
     """The three stages, in order. They stand apart so that benchmarks can try many prompts on one base model."""
 
-    def __init__(self, classes: Classes, recipe: Recipe, unknown: Sequence[Path] = ()) -> None:
+    def __init__(self, classes: Classes, recipe: Recipe, unknown: Sequence[Path] = (), part_of: PartOf = str) -> None:
         if not 0 < recipe.accept < 1:
             raise InputError(f"the share to accept must lie between 0 and 1, not {recipe.accept}")
         torch.manual_seed(recipe.seed)
@@ -62,8 +64,9 @@ class Training:
         counts = torch.tensor([*map(len, classes.values())])
         window = images.find_window(map(_load, track([*paths, *unknown], "Reading images")))
         self.labels = torch.repeat_interleave(counts).to(self.device)
-        place = torch.cat([torch.randperm(count) for count in counts.tolist()]).to(self.device)  # Within its class.
-        self.banked = place < max(1, LARGEST_BANK // len(counts))
+        self.parts = _numbered(map(part_of, paths)).to(self.device)
+        place = torch.cat([_places(name, each, part_of) for name, each in classes.items()]).to(self.device)
+        self.banked = place < max(1, LARGEST_BANK * len(self.parts.unique()) // len(paths) // len(counts))
         self.spared = (place % SPARED == 1) & (place < SPARED * max(1, CALIBRATION_IMAGES // len(counts)))
         network, framing = assemble(recipe, self.names, int(self.banked.sum()), min(NEIGHBOURS, int(counts.min()) - 1))
         self.network = network.to(self.device)
@@ -99,14 +102,14 @@ class Training:
         network.prompted_bank = functional.normalize(reference)[self.banked]
         network.prompted_centres.fit(functional.normalize(reference), self.labels)
         look_again = self._prompted if twice else self._plain
-        examiner = Examiner(network, self.labels, self.plain, own, reference, self.banked, look_again)
+        examiner = Examiner(network, self.labels, self.parts, self.plain, own, reference, self.banked, look_again)
         # A model that has trained on an image is too sure of it.
         usable = _indices(self.spared if recipe.scratch or recipe.paper else torch.ones_like(self.spared))
         drawn = usable[torch.randperm(len(usable))[:CALIBRATION_IMAGES]]
-        if len(drawn) < (needed := calibration.least_count(recipe.accept)):
+        if (independent := len(self.parts[drawn].unique())) < (needed := calibration.least_count(recipe.accept)):
             console.print(
-                f"Only {len(drawn)} images could be held out, and accepting {recipe.accept:.1%} takes {needed}: "
-                "the threshold is an extrapolation. Add images for one that can be relied on."
+                f"Only {independent} parts could be held out, and accepting {recipe.accept:.1%} takes {needed}: "
+                "the threshold is an extrapolation. Add images of more for one that can be relied on."
             )
         looks = examiner.known(drawn)
         flattery = self._flattery(looks)
@@ -133,7 +136,7 @@ class Training:
             "training_images": len(self.images),
             "held_out_images": len(drawn),
             "held_out_accuracy": float((looks.classes == self.labels.cpu().numpy()[looks.index]).mean()),
-            "accept_lower_bound": calibration.lower_bound(recipe.accept, len(drawn)),
+            "accept_lower_bound": calibration.lower_bound(recipe.accept, independent),
             "prompt_gain": gain and {"auroc": gain[0], "error": gain[1], "real_unknowns": len(self.unknown)},
             "second_pass_rate": float(settings.in_doubt(settings.plain(known.plain)).mean()),
         }
@@ -174,6 +177,19 @@ class Training:
             reads = self.network.read(first, 0 * chosen), self.network.read(second, chosen + 1)
             rows.append([signals(*(values.cpu().numpy() for values in (*read, chosen))) for read in reads])
         return scoring.Passes(*map(np.concatenate, zip(*rows, strict=True)))
+
+
+def _numbered(names: Iterable[str]) -> torch.Tensor:
+    numbers: dict[str, int] = {}
+    return torch.tensor([numbers.setdefault(name, len(numbers)) for name in names])
+
+
+def _places(name: str, paths: Sequence[Path], part_of: PartOf) -> torch.Tensor:
+    """For each image of a class, its part's place in a random order."""
+    parts = _numbered(map(part_of, paths))
+    if not parts.any():
+        raise InputError(f"by --parts, all of class {name!r} shows one part: add images of another")
+    return torch.randperm(int(parts.max()) + 1)[parts]
 
 
 def _load(path: Path) -> np.ndarray:
