@@ -51,7 +51,7 @@ def trained(plant, tmp_path_factory):
     config = transformers.SwinConfig(embed_dim=16, depths=[1] * 4, num_heads=[1] * 4, window_size=2, drop_path_rate=0)
     transformers.SwinModel(config).save_pretrained(folder / "swin")
     recipe = replace(PRESETS["small"], backbone=str(folder / "swin"), shape=Shape(64, 64, 1, 2, 4, 64), steps=150)
-    train_segmenter([plant], folder / "checkpoint", replace(recipe, learning_rate=1.5e-3, batch=4), str)
+    train_segmenter([plant], folder / "checkpoint", replace(recipe, learning_rate=1.5e-3, batch=4, recompute=True), str)
     return folder / "checkpoint"
 
 

@@ -42,6 +42,8 @@ def optimise(
     if recipe.frozen_stages:
         swin = getattr(network.swin, "swin", network.swin)
         nn.ModuleList([swin.embeddings, *swin.encoder.layers[: recipe.frozen_stages]]).requires_grad_(False)
+    if recipe.recompute:
+        network.swin.activation_checkpointing_enable({"use_reentrant": False})
     rates = {True: BACKBONE_RATE * recipe.learning_rate, False: recipe.learning_rate}
     network.to(accelerator.device)
     trained = [(name.startswith("swin."), value) for name, value in network.named_parameters() if value.requires_grad]

@@ -26,6 +26,7 @@ class Recipe:
     learning_rate: float
     denoising: int  # Queries an image.
     frozen_stages: int = 0
+    recompute: bool = False  # Save memory by computing the backbone's activations again in the backward pass.
     seed: int = 0
 
 
@@ -42,5 +43,6 @@ PRESETS = {
         None,
         1e-4,
         100,
+        recompute=True,
     ),
 }
