@@ -59,12 +59,14 @@ class Printer:
             self._counts["known" if answer.known else "unknown"] += 1
             self._rejected |= not answer.known
         else:
+            nearest = max(answer.findings, key=lambda finding: (finding.found, finding.confidence - finding.threshold))
             for finding in answer.findings:
                 regions, mask = [asdict(region) for region in finding.regions], masks.get(finding.defect)
                 values = vars(answer) | vars(finding) | {"regions": regions, "mask": mask and str(mask)}
                 said = f"{finding.defect}: {f'{len(regions)} found' if finding.found else 'none'}"
                 cells = answer.verdict, said, f"{finding.confidence:.3f}", f"{finding.threshold:.3f}"
-                self._write(self._record(path, values | {"verdict": answer.verdict}), cells)
+                shown = finding.found or finding is nearest  # The table spares the reader the other defects.
+                self._write(self._record(path, values | {"verdict": answer.verdict}), cells if shown else ())
             self._counts[answer.verdict] += 1
             self._rejected |= answer.verdict == "fail"
 
@@ -76,6 +78,7 @@ class Printer:
             self._csv.writerow({name: _cell(value) for name, value in record.items()})
         if self._as_json:
             print(json.dumps(record), flush=True)
+        if self._as_json or not cells:
             return
         rows = [(*self._headings, "image")] * bool(self._headings) + [(*cells, record["image"] + remark)]
         self._headings = ()

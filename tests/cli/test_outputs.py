@@ -57,6 +57,17 @@ def test_names_stay_text_in_a_spreadsheet_and_a_terminal(tmp_path, capsys):
     assert said.err == "2 images: 1 known, 1 with errors\n"
 
 
+def test_the_table_shows_what_was_found_or_else_the_nearest_miss(capsys):
+    with Printer("inspect", False) as printer:
+        for levels in ((0.9, 0.1, 0.6), (0.1, 0.4, 0.2)):
+            findings = (
+                Finding(name, level > 0.5, level, 0.5, level) for name, level in zip("abc", levels, strict=True)
+            )
+            printer.add(Path("x.png"), Inspection("", "", tuple(findings)))
+    rows = [line.split()[:2] for line in capsys.readouterr().out.splitlines()[1:]]
+    assert rows == [["fail", "a:"], ["fail", "c:"], ["pass", "b:"]]
+
+
 def test_a_rejected_part_can_set_the_exit_status(called, triton, demo, product, tmp_path):
     gear, spring, strict = demo / "new-parts" / "gear.png", demo / "new-parts" / "spring.png", "--fail-on-reject"
     called("classify", gear, spring, "--url", triton.url, "--out", tmp_path)
