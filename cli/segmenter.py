@@ -30,10 +30,13 @@ def segmenter(
     After an interrupt, the same command resumes. For several GPUs: accelerate launch -m looktwice.cli train ...
     """
     from ..core import manifest
+    from ..core.errors import InputError
     from ..train.dinov.recipes import PRESETS
     from ..train.dinov.training import train_segmenter
     from ..train.parts import part_namer
 
+    if init and backbone:
+        raise InputError("--init brings its own backbone: give only one of them")
     manifest.check_replaceable(out, "checkpoint")
     given = {"backbone": backbone, "steps": steps, "minutes": minutes, "batch": batch, "seed": seed}
     recipe = replace(PRESETS[preset], **{name: value for name, value in given.items() if value is not None})

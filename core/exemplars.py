@@ -52,14 +52,14 @@ def prepare(run: Run, search: Search, cache: Cache, settings: InspectorSettings)
     supports = zip(search.support_images, search.support_masks, search.support_defects, strict=True)
     for number, (data, encoded_mask, name) in enumerate(supports, 1):
         with images.naming(None, f"the mask of support {number}"):
-            mask = masks.load(encoded_mask, _size(pictures[data]))
+            mask = masks.load(encoded_mask, images.size(pictures[data]))
         marks[name][data] = mask | marks[name].get(data, False)  # One image may come with several masks.
     scales = {
-        name: max(choose_scale(_size(pictures[data]), masks.thickness(mask)) for data, mask in marked.items())
+        name: max(choose_scale(images.size(pictures[data]), masks.thickness(mask)) for data, mask in marked.items())
         for name, marked in marks.items()
     }
     needed = {(data, scales[name]) for name, marked in marks.items() for data in (*marked, *search.good)}
-    tiles = sum(len(Grid(_size(pictures[data]), scale).tiles) for data, scale in needed)
+    tiles = sum(len(Grid(images.size(pictures[data]), scale).tiles) for data, scale in needed)
     if tiles > MAX_TILES:
         raise InputError(f"the supports and good images need {tiles} tiles, and the limit is {MAX_TILES}: send fewer")
 
@@ -83,10 +83,6 @@ def prepare(run: Run, search: Search, cache: Cache, settings: InspectorSettings)
 
 def trained_exemplar(name: str, scale: float, marked: Sequence[tuple[Scene, np.ndarray]]) -> Exemplar:
     return Exemplar(name, scale, Ranking.of(marked), _targets(marked))
-
-
-def _size(pixels: np.ndarray) -> tuple[int, int]:
-    return pixels.shape[0], pixels.shape[1]
 
 
 def _decode(search: Search) -> dict[bytes, np.ndarray]:

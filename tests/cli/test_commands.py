@@ -52,6 +52,7 @@ def test_inspect_with_no_repository_builds_the_default_once(looktwice, demo, tmp
         ("inspect a.png --support {demo}/support.png --mask 0,0,0,0 --repository {demo}/repository", "mask is empty"),
         ("train classifier {demo}/classes --out {demo}/plates", "will not write into"),
         ("enroll {demo}/plates --out {demo}/new", "neither marked nor"),
+        ("train segmenter {demo}/plates --out {demo}/new --init a --backbone b", "its own backbone"),
         ("export --out {demo}/new --precision int8", "add --images"),
         ("engines {demo}/repository", "export with --target tensorrt"),
         ("rollback {demo}/repository --model classify", "no earlier release"),
