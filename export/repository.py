@@ -18,7 +18,7 @@ from ..train.runner import TorchRunner
 from . import acceptance, configs, deployment, fp16, int8, parity, releases, tracing
 
 PRECISIONS = {"cpu": ("fp32", "int8"), "cuda": ("fp32", "fp16"), "tensorrt": ("fp32", "fp16")}
-SMALL_PICTURE = 64  # A batch of larger ones outgrows a CPU's cache, and is slower than taking them in turn.
+SMALL_PICTURE = 64  # On a CPU, a batch of larger ones is no faster than taking them in turn, and often slower.
 
 
 @dataclass(frozen=True)
