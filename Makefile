@@ -22,5 +22,5 @@ $(VENV)/installed: pyproject.toml
 	$(BIN)/pip install --quiet --editable ".[dev]"
 	@# pyright cannot follow an editable install's import hook, so it gets the folders under their installed names.
 	mkdir -p $(VENV)/sources/looktwice
-	ln -sf $(abspath cli client core export model_repository train) $(VENV)/sources/looktwice
+	ln -sf $(abspath cli client core dataset evaluation export model_repository serve train) $(VENV)/sources/looktwice
 	touch $@

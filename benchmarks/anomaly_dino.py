@@ -9,10 +9,11 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from looktwice.core import images
-from looktwice.train import calibration, pretrained
-from looktwice.train.product import thresholds
-from looktwice.train.product.sample import Sample
+from looktwice.core.imaging import images
+from looktwice.dataset.samples import Sample
+from looktwice.evaluation import calibration
+from looktwice.train.common import pretrained
+from looktwice.train.enroll import yield_budget
 
 from . import common, enrolment
 
@@ -61,7 +62,7 @@ def main() -> None:
         parts = np.array([enrolment.part_of(sample.path) for sample in good_images(product)[1]])
         # In the units of the joint score, for which `calibrate` has its margin.
         held_out, test = held_out / held_out.std(), test / held_out.std()
-        level, _ = thresholds.calibrate(held_out, parts, enrolment.YIELD) or (
+        level, _ = yield_budget.calibrate(held_out, parts, enrolment.YIELD) or (
             calibration.upper_threshold(held_out, enrolment.YIELD),
             0,
         )

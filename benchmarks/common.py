@@ -11,19 +11,18 @@ from pathlib import Path
 import numpy as np
 
 from looktwice.cli.options import cache_home
-from looktwice.cli.reports import write_results
-from looktwice.core.explaining import Inspect
-from looktwice.core.inspection import Inspector
-from looktwice.core.repository import open_release
-from looktwice.core.search import make_search
-from looktwice.core.settings import InspectorSettings
+from looktwice.core.inspection.inspector import Inspector
+from looktwice.core.inspection.settings import InspectorSettings
+from looktwice.core.store.repository import open_release
+from looktwice.dataset.examples import make_request
+from looktwice.dataset.parts import part_namer
+from looktwice.evaluation.pairs import answer_pairs, read_pairs
+from looktwice.evaluation.rates import Inspect, Outcome, curve, interval, summarise
+from looktwice.evaluation.reports import write_results
 from looktwice.train.checkpoint import Checkpoint
-from looktwice.train.evaluation.pairs import answer_pairs, read_pairs
-from looktwice.train.evaluation.rates import Outcome, curve, interval, summarise
-from looktwice.train.parts import part_namer
-from looktwice.train.product.encodings import CachingRunner
-from looktwice.train.segmenter.default import default_checkpoint
-from looktwice.train.segmenter.network import Segmenter
+from looktwice.train.enroll.feature_cache import CachingRunner
+from looktwice.train.inspection_network import InspectionNetwork
+from looktwice.train.matcher.default import default_checkpoint
 
 ROOT = Path(__file__).parents[1]
 ARCHIVES = Path(os.environ.get("LOOKTWICE_DATA", ROOT.parent / "shared" / "data"))
@@ -64,7 +63,7 @@ def cached_inspector(checkpoint: Path | None = None) -> Inspector:
     The default segmenter runs on ONNX Runtime, and a checkpoint on PyTorch.
     """
     loaded = Checkpoint.load(checkpoint) if checkpoint else default_checkpoint()
-    assert isinstance(loaded.network, Segmenter)
+    assert isinstance(loaded.network, InspectionNetwork)
     runner = CachingRunner(loaded.network, cache_home())
     if not checkpoint:
         runner.run = open_release(next((repository() / "models").glob("inspect.*.decide"))).run
@@ -72,7 +71,7 @@ def cached_inspector(checkpoint: Path | None = None) -> Inspector:
 
 
 def inspect_with(inspector: Inspector) -> Inspect:
-    return lambda image, **options: inspector.inspect(image, make_search(**options))
+    return lambda image, **options: inspector.inspect(image, make_request(**options))
 
 
 def pair_outcomes(split: str, good: int = 0) -> list[Outcome]:

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from looktwice.cli.reports import write_results
 from looktwice.client import Embedded
+from looktwice.core.inspection.settings import InspectorSettings
 from looktwice.core.results import TRAINED
-from looktwice.core.settings import InspectorSettings
-from looktwice.train.evaluation.pairs import answer_pairs, read_pairs
-from looktwice.train.evaluation.rates import Cases, Outcome
-from looktwice.train.parts import part_namer
+from looktwice.dataset.parts import part_namer
+from looktwice.evaluation.pairs import answer_pairs, read_pairs
+from looktwice.evaluation.rates import Cases, Outcome
+from looktwice.evaluation.reports import write_results
 
 from . import common
 from .gate import reported

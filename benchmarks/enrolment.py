@@ -10,15 +10,17 @@ from pathlib import Path
 
 import numpy as np
 
-from looktwice.cli.reports import print_rates, write_results
-from looktwice.core import enrolled, images
-from looktwice.core.scene import Scene
-from looktwice.train.evaluation.products import answer_product
-from looktwice.train.evaluation.rates import Outcome, summarise
-from looktwice.train.parts import part_namer
-from looktwice.train.product import splits, thresholds
-from looktwice.train.product.layouts import read_product
-from looktwice.train.product.sample import Sample
+from looktwice.core.imaging import images
+from looktwice.core.inspection import enrolled
+from looktwice.core.inspection.encoding import EncodedImage
+from looktwice.dataset.parts import part_namer
+from looktwice.dataset.reading import read_product
+from looktwice.dataset.samples import Sample
+from looktwice.evaluation.products import answer_product
+from looktwice.evaluation.rates import Outcome, summarise
+from looktwice.evaluation.reports import print_rates, write_results
+from looktwice.train.common import splits
+from looktwice.train.enroll import yield_budget
 
 from . import common
 
@@ -67,12 +69,17 @@ def resplit(product: str) -> None:
     inspector = common.cached_inspector(checkpoint(product))
     settings = inspector.settings.product
     assert settings
-    scenes = (Scene.encode(inspector.run, images.to_rgb(images.load(s.path), None), settings.scale) for s in good)
-    surveys = [(s.peaks, s.strangeness) for s in (enrolled.survey(scene, settings.controls) for scene in scenes)]
-    scores = thresholds.joint_scores(
-        np.array([peaks for peaks, _ in surveys]), thresholds.Spread(**training["named_spread"])
+    encoded_images = (
+        EncodedImage.encode(inspector.run, images.to_rgb(images.load(s.path), None), settings.scale) for s in good
     )
-    familiar = np.array([strangeness <= settings.strangest for _, strangeness in surveys])
+    summaries = [
+        (s.peaks, s.median_distance)
+        for s in (enrolled.score_maps(encoded, settings.controls) for encoded in encoded_images)
+    ]
+    scores = yield_budget.joint_scores(
+        np.array([peaks for peaks, _ in summaries]), yield_budget.Spread(**training["named_spread"])
+    )
+    familiar = np.array([median_distance <= settings.largest_median_distance for _, median_distance in summaries])
     parts, generator, results = (
         np.array([part_of(sample.path) for sample in good]),
         np.random.default_rng(0),
@@ -80,7 +87,7 @@ def resplit(product: str) -> None:
     )
     for _ in range(RESPLITS):
         chosen = np.isin(parts, generator.permutation(np.unique(parts))[: training["calibration_parts"]])
-        if calibrated := thresholds.calibrate(scores[chosen], parts[chosen], YIELD):
+        if calibrated := yield_budget.calibrate(scores[chosen], parts[chosen], YIELD):
             results.append((calibrated[1], (familiar & (scores < calibrated[0]))[~chosen].mean()))
     promised, reached = np.mean(results, axis=0)
     print(f"{product}: promised {promised:.1%}, reached {reached:.1%}, over {len(results)} resplits")

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from looktwice.core.settings import INFORMED, Gate
-from looktwice.train.evaluation.rates import Cases, Outcome, curve
-from looktwice.train.segmenter.default import GATES
+from looktwice.core.inspection.settings import INFORMED, Gate
+from looktwice.evaluation.rates import Cases, Outcome, curve
+from looktwice.train.matcher.default import GATES
 
 from . import common
 

@@ -1,6 +1,6 @@
 """Strict one-shot accuracy on the test pairs: `looktwice evaluate` against a real Triton."""
 
-from looktwice.cli.server import serve
+from looktwice.serve.server import serve
 
 from . import common
 

@@ -17,10 +17,10 @@ import psutil
 import torch
 from PIL import Image
 
-from looktwice.cli.server import Server, serve
 from looktwice.client import Client, Embedded, Failure
-from looktwice.client.base import Runner
-from looktwice.export.repository import export
+from looktwice.client.base import BaseClient
+from looktwice.export.exporter import export
+from looktwice.serve.server import Server, serve
 from looktwice.train.checkpoint import Checkpoint
 from looktwice.train.classifier.network import PromptedClassifier
 
@@ -86,7 +86,7 @@ def command(*arguments: object) -> str:
     return f"{taken:.2f} s, {peak / 1024:.0f} MB"
 
 
-def through(runner: Runner, paths: Sequence[Path], example: Example) -> None:
+def through(runner: BaseClient, paths: Sequence[Path], example: Example) -> None:
     answers = runner.inspect_many(paths, [example]) if example else runner.classify_many(paths)
     assert not [answer for answer in answers if isinstance(answer, Failure)]
 

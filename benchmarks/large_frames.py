@@ -4,9 +4,9 @@ import time
 
 import numpy as np
 
-from looktwice.cli import drawings
 from looktwice.client import Embedded
-from looktwice.core import masks
+from looktwice.core.imaging import masks
+from looktwice.dataset.synthetic import drawings
 
 from . import common
 

@@ -27,8 +27,8 @@ def peer_aurocs(split: Split) -> tuple[dict[str, float], float]:
         head = torch.nn.Linear(x.shape[1], len(split.training)).requires_grad_(False)
         head.weight.data, head.bias.data = torch.tensor(fitted.coef_).float(), torch.tensor(fitted.intercept_).float()
         with warnings.catch_warnings(action="ignore"):
-            for name, strangeness in _detect(head, x, labels, queries).items():
-                aurocs[f"{name}, {form}"] = 100 * float(roc_auc_score(known, -strangeness))
+            for name, median_distance in _detect(head, x, labels, queries).items():
+                aurocs[f"{name}, {form}"] = 100 * float(roc_auc_score(known, -median_distance))
     # Standardised on the known test images, which flatters it a little.
     signals = torch.stack([head(queries).amax(dim=1), (queries @ x.T).topk(5).values.mean(dim=1)], dim=1)
     return aurocs, 100 * float(roc_auc_score(known, (signals / signals[known].std(dim=0)).sum(dim=1)))

@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from looktwice.train.classifier.recipes import Recipe
+from looktwice.train.classifier.config import ClassifierConfig
 from looktwice.train.classifier.scoring import threshold_for
 
 from .common import PARTS, WORK, data
@@ -20,7 +20,7 @@ Epochs = Annotated[float, typer.Option(help="Of prompt training.")]
 def cifar_checkpoint() -> Path:
     """For CIFAR10's first split, with its prompted pass in use whether or not training would choose it."""
     if not (folder := WORK / "cifar10-twice").exists():
-        trial(splits("cifar10")[0], with_prompts(Recipe(share=0.5), epochs=1.0, minutes=None), keep=folder)
+        trial(splits("cifar10")[0], with_prompts(ClassifierConfig(share=0.5), epochs=1.0, minutes=None), keep=folder)
     return folder
 
 
@@ -31,7 +31,7 @@ def peers() -> None:
 
     row("set", "ours, first pass", "logit + kNN", "best of pytorch-ood", "which")
     for name in SETS:
-        ours = np.mean([trial(split, Recipe(share=0)).metrics()["auroc"] for split in splits(name)])
+        ours = np.mean([trial(split, ClassifierConfig(share=0)).metrics()["auroc"] for split in splits(name)])
         each, summed = zip(*map(peer_aurocs, splits(name)), strict=True)
         means = {detector: np.mean([aurocs[detector] for aurocs in each]) for detector in each[0]}
         row(name, ours, np.mean(summed), max(means.values()), max(means, key=means.__getitem__))
@@ -45,7 +45,7 @@ def prompted(epochs: Epochs = 1.0) -> None:
     row("set", "default", "first pass", "logit + kNN", "best of pytorch-ood", "share", "known accepted")
     for name in SETS:
         split = splits(name)[0]
-        result = trial(split, with_prompts(Recipe(), epochs=epochs, minutes=None))
+        result = trial(split, with_prompts(ClassifierConfig(), epochs=epochs, minutes=None))
         (detectors, summed), served = peer_aurocs(split), result.metrics()
         ours = served["auroc"], result.metrics("plain")["auroc"]
         row(name, *ours, summed, max(detectors.values()), result.manifest["settings"]["share"], served["accepted"])
@@ -67,7 +67,7 @@ def industrial(epochs: Epochs = 1.0) -> None:
         for left_out in fit:
             training, known = ({name: side[name] for name in fit if name != left_out} for side in (fit, test))
             split = Split(training, known, {left_out: test[left_out]}, PARTS)
-            result = trial(split, with_prompts(Recipe(), epochs=epochs, minutes=None))
+            result = trial(split, with_prompts(ClassifierConfig(), epochs=epochs, minutes=None))
             served = result.metrics()
             shares = (served[name] for name in ("accuracy", "accepted", "false_accept"))
             row(product, left_out, served["auroc"], result.metrics("plain")["auroc"], *shares)
@@ -76,7 +76,7 @@ def industrial(epochs: Epochs = 1.0) -> None:
 @app.command()
 def resplits() -> None:
     """The share of known images accepted, as a mean over 200 divisions of cached scores."""
-    result, generator = trial(splits("cifar10")[0], Recipe(share=0)), np.random.default_rng(0)
+    result, generator = trial(splits("cifar10")[0], ClassifierConfig(share=0)), np.random.default_rng(0)
     scores = np.array(result.scores["served"])[np.isin(result.truth, result.classes)]
     row("calibration images", "0.90", "0.95", "0.99")
     for count in (30, 100, 600):

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from looktwice.cli.server import serve
 from looktwice.client import Classification, Client, Embedded, Finding
-from looktwice.core import masks
-from looktwice.export.repository import export
+from looktwice.core.imaging import masks
+from looktwice.evaluation.pairs import read_pairs
+from looktwice.export.exporter import export
+from looktwice.serve.server import serve
 from looktwice.train.checkpoint import Checkpoint
-from looktwice.train.evaluation.pairs import read_pairs
-from looktwice.train.segmenter.default import default_checkpoint
+from looktwice.train.matcher.default import default_checkpoint
 
 from . import common
 from .open_set import cifar_checkpoint

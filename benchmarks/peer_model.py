@@ -8,8 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from looktwice.core import manifest, repository, wire
-from looktwice.core.classify import BATCH
+from looktwice.core import wire
+from looktwice.core.classifier import BATCH
+from looktwice.core.store import manifest, repository
 from looktwice.model_repository import adapter
 
 
@@ -25,7 +26,7 @@ class TritonPythonModel(adapter.Step):
             import torch
 
             from looktwice.train.checkpoint import Checkpoint
-            from looktwice.train.runner import TorchRunner
+            from looktwice.train.common.torch_runner import TorchRunner
 
             torch.set_num_threads(self.eager["threads"])
             checkpoint = Checkpoint.load(Path(self.eager["checkpoint"]))
@@ -34,7 +35,7 @@ class TritonPythonModel(adapter.Step):
             self.decider.run = TorchRunner(checkpoint.graphs())
 
     def execute(self, requests: list[Any]) -> list[Any]:
-        given = [adapter.read(request) for request in requests]
+        given = [adapter.read(call) for call in requests]
         if self.release["task"] == "classify":
             prepared = [self.decider.prepare(wire.read_image(tensors)) for tensors in given]
             answers = [
@@ -50,6 +51,6 @@ class TritonPythonModel(adapter.Step):
                 self.decider.run(graph, inputs)
             return self.decider.run(graph, inputs)
 
-        search = replace(wire.read_search(tensors), both_passes=True)
+        request = replace(wire.read_request(tensors), both_passes=True)
         uncached: Any = repository.make_decider(manifest.read(self.folder, "release"), run)
-        return wire.write_inspection(uncached.inspect(wire.read_image(tensors), search), search)
+        return wire.write_inspection(uncached.inspect(wire.read_image(tensors), request), request)

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from looktwice.train.classifier.recipes import PRESETS, Recipe, ScratchRecipe
+from looktwice.train.classifier.config import PRESETS, ClassifierConfig, ScratchConfig
 
 from .splits import splits
 from .trials import row, trial, with_prompts
@@ -23,13 +23,13 @@ PLAIN = ("plain", "logit", "softmax")
 @app.command()
 def gain(backbone: str, name: Name = "cifar10", epochs: Epochs = 2.0, base_epochs: float = 16.0) -> None:
     """AUROC over three seeds, for resnet18 or vgg32. An empty prompt shows what the mirrored view gives alone."""
-    split, recipe = splits(name)[0], Recipe(backbone="timm/resnet18.a1_in1k", size=128)
+    split, config = splits(name)[0], ClassifierConfig(backbone="timm/resnet18.a1_in1k", size=128)
     if backbone == "vgg32":
-        split, recipe = splits(name, "all")[0], replace(PRESETS["scratch"], scratch=ScratchRecipe(epochs=base_epochs))
+        split, config = splits(name, "all")[0], replace(PRESETS["scratch"], scratch=ScratchConfig(epochs=base_epochs))
     rows = []
     row("seed", "best prompt-free", "default", "its share", "both passes forced", "the same, prompts empty")
     for seed in range(3):
-        seeded = with_prompts(replace(recipe, seed=seed), epochs=epochs, minutes=None)
+        seeded = with_prompts(replace(config, seed=seed), epochs=epochs, minutes=None)
         default = trial(split, seeded, both_passes=True)
         forced = default if default.manifest["settings"]["share"] else trial(split, replace(seeded, share=0.5), True)
         empty = trial(split, with_prompts(replace(seeded, share=0.5), epochs=0), both_passes=True)
@@ -46,15 +46,15 @@ def tables(
     size: int = 32,
     epochs: Epochs = 2.0,
     base_epochs: float = 16.0,
-    text_model: str = Recipe.text_model,
+    text_model: str = ClassifierConfig.text_model,
 ) -> None:
     """In the paper's mode, on the first split."""
     split = splits(name, "all")[0]
 
     def run(method: str = "softmax", knowledge: dict[str, Any] | None = None, **changes: Any) -> Any:
-        scratch = ScratchRecipe(method, base_epochs)
-        recipe = replace(PRESETS["paper"], scratch=scratch, size=None if size == 32 else size, text_model=text_model)
-        return trial(split, with_prompts(recipe, **{"epochs": epochs} | changes), **knowledge or {})
+        scratch = ScratchConfig(method, base_epochs)
+        config = replace(PRESETS["paper"], scratch=scratch, size=None if size == 32 else size, text_model=text_model)
+        return trial(split, with_prompts(config, **{"epochs": epochs} | changes), **knowledge or {})
 
     row("variant", "AUROC")
     row("no prompts", run().metrics("softmax")["auroc"])

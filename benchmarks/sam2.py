@@ -15,9 +15,9 @@ import torch
 import transformers
 
 from looktwice.client import Embedded
-from looktwice.core import images, masks
-from looktwice.train.evaluation.pairs import Pair, read_pairs
-from looktwice.train.evaluation.rates import Cases, curve
+from looktwice.core.imaging import images, masks
+from looktwice.evaluation.pairs import Pair, read_pairs
+from looktwice.evaluation.rates import Cases, curve
 
 from . import common
 
@@ -32,7 +32,7 @@ class Sam:
 
     @torch.no_grad()
     def segment(self, pair: Pair, bfloat16: bool = True) -> tuple[float, np.ndarray]:
-        """The object score's chance, and the query's mask."""
+        """The object score's probability, and the query's mask."""
         frames = [images.to_rgb(images.load(path), None) for path in (pair.support, pair.query)]
         # A video's frames share one size, and the model's own is 1024 px.
         session = self.processor.init_video_session(video=[images.resize(frame, 1024, 1024) for frame in frames])

@@ -18,11 +18,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from looktwice.cli import drawings
-from looktwice.cli.server import serve
 from looktwice.client import Box, Classification, Client, Embedded, InputError
-from looktwice.client.base import Runner
-from looktwice.export.repository import export
+from looktwice.client.base import BaseClient
+from looktwice.dataset.synthetic import drawings
+from looktwice.export.exporter import export
+from looktwice.serve.server import serve
 from looktwice.train.checkpoint import Checkpoint
 
 from .common import ROOT
@@ -30,7 +30,7 @@ from .interfaces import server_memory
 
 REQUESTS, CLIENTS = 10_000, 16
 
-Call = Callable[[Runner], Any]
+Call = Callable[[BaseClient], Any]
 
 
 def calls(folder: Path) -> tuple[list[Call], list[Call]]:

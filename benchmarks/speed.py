@@ -16,14 +16,14 @@ from matplotlib.figure import Figure
 from onnx import TensorProto, helper, numpy_helper
 from sklearn.metrics import roc_auc_score
 
-from looktwice.cli.server import serve
 from looktwice.client import Classification, Embedded
-from looktwice.core import manifest
-from looktwice.core.classify import ClassifierSettings
-from looktwice.core.repository import open_release
-from looktwice.core.search import make_search
+from looktwice.core.classifier import ClassifierSettings
+from looktwice.core.store import manifest
+from looktwice.core.store.repository import open_release
+from looktwice.dataset.examples import make_request
+from looktwice.evaluation.rates import summarise
 from looktwice.export import releases
-from looktwice.train.evaluation.rates import summarise
+from looktwice.serve.server import serve
 
 from . import common, interfaces
 from .perf_analyzer import Point, Request, measure, tensor
@@ -170,7 +170,7 @@ def inspect() -> None:
     }
     with serve_peer("inspect", "stock", Layout(2)) as server:
         stock_tiled = record("inspect", "stock, tiled", server.url, tiled, [2], 6)
-    search = make_search([(support, mask)])
+    request = make_request([(support, mask)])
     for precision in ("fp32", "int8"):
         with serve(repository := ours("inspect", precision)) as server:
             rates = {
@@ -182,7 +182,7 @@ def inspect() -> None:
                     (", tiled", tiled, [2]),
                 )
             }
-        graphs = bare(repository, "inspect", lambda decider, path: decider.inspect(path, search), mixed[:15])
+        graphs = bare(repository, "inspect", lambda decider, path: decider.inspect(path, request), mixed[:15])
         for name, rate in rates.items():
             against = {"stock": stock_tiled} if name == ", tiled" else peers
             compare("inspect", precision + name, rate, against, None if name else graphs)

@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from looktwice.cli.server import Server, serve
-from looktwice.core.repository import GRAPH_FILE
+from looktwice.core.store.repository import GRAPH_FILE
 from looktwice.export import configs, releases, tracing
+from looktwice.serve.server import Server, serve
 from looktwice.train.checkpoint import Checkpoint
-from looktwice.train.segmenter.default import default_checkpoint
+from looktwice.train.matcher.default import default_checkpoint
 
 from . import common
 from .open_set import cifar_checkpoint

@@ -10,10 +10,10 @@ from typing import Literal
 import torch
 from safetensors.torch import load_file, save_file
 
-from looktwice.core.classify import prepare
-from looktwice.core.framing import Framing
-from looktwice.train import pretrained
-from looktwice.train.runner import mixed_precision
+from looktwice.core.classifier import prepare
+from looktwice.core.imaging.preprocessing import Preprocessing
+from looktwice.train.common import pretrained
+from looktwice.train.common.torch_runner import mixed_precision
 
 from .common import ROOT, WORK, data
 
@@ -69,7 +69,7 @@ def features(paths: Sequence[Path], backbone: str = "facebook/dinov2-small", siz
         model, normalise = pretrained.load_model(backbone), pretrained.Normalise(*pretrained.input_statistics(backbone))
         for start in range(0, len(missing), 8):
             batch = missing[start : start + 8]
-            pixels = torch.stack([torch.tensor(prepare(ROOT / key, Framing(size), None)) for key in batch])
+            pixels = torch.stack([torch.tensor(prepare(ROOT / key, Preprocessing(size), None)) for key in batch])
             with mixed_precision(pixels.device):
                 pooled = model(pixel_values=normalise(pixels)).pooler_output.flatten(1).float()
             stored |= {key: row.clone() for key, row in zip(batch, pooled, strict=True)}

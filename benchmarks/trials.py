@@ -1,4 +1,4 @@
-"""Train an open-set classifier on a split and score its test images, once for each recipe."""
+"""Train an open-set classifier on a split and score its test images, once for each config."""
 
 import csv
 import hashlib
@@ -12,18 +12,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from looktwice.core.classify import Classifier, prepare
-from looktwice.core.framing import Framing
+from looktwice.core.classifier import Classifier, prepare
+from looktwice.core.imaging.preprocessing import Preprocessing
+from looktwice.dataset.parts import part_namer
+from looktwice.evaluation.open_set import Answer, Answers
 from looktwice.train.checkpoint import Checkpoint
+from looktwice.train.classifier.config import ClassifierConfig
 from looktwice.train.classifier.knowledge import gather
 from looktwice.train.classifier.network import PromptedClassifier
-from looktwice.train.classifier.recipes import Recipe
 from looktwice.train.classifier.text import encode_sentences
 from looktwice.train.classifier.training import Training
-from looktwice.train.evaluation.open_set import Answer, Answers
-from looktwice.train.loop import Journal
-from looktwice.train.parts import part_namer
-from looktwice.train.runner import mixed_precision
+from looktwice.train.common.loop import ResumeState
+from looktwice.train.common.torch_runner import mixed_precision
 
 from .common import WORK, data
 from .splits import Split, features
@@ -76,21 +76,25 @@ def sentences(classes: Sequence[str], min_weight: float = 1.0, shuffled: bool = 
     return [[pool.pop() for _ in group] for group in groups] if shuffled else groups
 
 
-def trial(split: Split, recipe: Recipe, both_passes: bool = False, keep: Path | None = None, **knowledge: Any) -> Trial:
+def trial(
+    split: Split, config: ClassifierConfig, both_passes: bool = False, keep: Path | None = None, **knowledge: Any
+) -> Trial:
     """A base model from scratch is trained once for all the prompts that are tried on it."""
 
     def key(*described: object) -> str:
         return hashlib.sha256(repr(described).encode()).hexdigest()[:16]
 
-    file = WORK / "trials" / f"{key(split, recipe, both_passes, knowledge)}.json"
+    file = WORK / "trials" / f"{key(split, config, both_passes, knowledge)}.json"
     if file.exists() and (not keep or keep.exists()):
         return Trial(**json.loads(file.read_bytes()))
-    training, paths = Training(split.training, recipe, (), part_namer(split.parts)), [path for path, _ in split.test]
-    if not recipe.scratch:
-        _remember(training.network, recipe.backbone, [*training.images.paths, *paths])
-    training.fit_base(Journal(WORK / "base-models" / key(split.training, recipe.scratch, recipe.size, recipe.seed), ""))
-    if recipe.share != 0:
-        training.fit_prompts(encode_sentences(recipe.text_model, sentences(training.names, **knowledge)))
+    training, paths = Training(split.training, config, (), part_namer(split.parts)), [path for path, _ in split.test]
+    if not config.scratch:
+        _remember(training.network, config.backbone, [*training.images.paths, *paths])
+    training.fit_base(
+        ResumeState(WORK / "base-models" / key(split.training, config.scratch, config.size, config.seed), "")
+    )
+    if config.share != 0:
+        training.fit_prompts(encode_sentences(config.text_model, sentences(training.names, **knowledge)))
     checkpoint = training.calibrate()
     if keep:
         checkpoint.save(keep)
@@ -136,7 +140,7 @@ def _score(checkpoint: Checkpoint, split: Split, both_passes: bool) -> Trial:
 def _remember(network: PromptedClassifier, backbone: str, paths: Sequence[Path]) -> None:
     """Answer the unprompted pass over these images from the feature cache."""
     size, compute = network.shape.size, network.features
-    keys = (hash(prepare(path, Framing(size), None).tobytes()) for path in paths)
+    keys = (hash(prepare(path, Preprocessing(size), None).tobytes()) for path in paths)
     stored = dict(zip(keys, features(paths, backbone, size), strict=True))
 
     def recall(pixels: torch.Tensor, prompt: torch.Tensor) -> torch.Tensor:
@@ -147,8 +151,8 @@ def _remember(network: PromptedClassifier, backbone: str, paths: Sequence[Path])
     network.features = recall
 
 
-def with_prompts(recipe: Recipe, **changes: Any) -> Recipe:
-    return replace(recipe, prompts=replace(recipe.prompts, **changes))
+def with_prompts(config: ClassifierConfig, **changes: Any) -> ClassifierConfig:
+    return replace(config, prompts=replace(config.prompts, **changes))
 
 
 def row(*cells: object) -> None:

@@ -8,15 +8,16 @@ import numpy as np
 from PIL import Image
 
 from ..client import Embedded
-from ..core import manifest, masks
-from ..export.repository import export
-from ..train.classifier.classes import find_classes
+from ..client.pictures import BLUE, GREEN, RED, contact_sheet, outlined
+from ..core.imaging import masks
+from ..core.store import manifest
+from ..dataset.classes import find_classes
+from ..dataset.synthetic import drawings
+from ..export.exporter import export
+from ..train.classifier.config import ClassifierConfig, PromptConfig
 from ..train.classifier.knowledge import gather
-from ..train.classifier.recipes import PromptRecipe, Recipe
 from ..train.classifier.training import train_classifier
-from ..train.segmenter.default import default_checkpoint
-from . import drawings
-from .pictures import BLUE, GREEN, RED, contact_sheet, outlined
+from ..train.matcher.default import default_checkpoint
 
 IMAGES_PER_CLASS = 25
 SENTENCES = """\
@@ -52,9 +53,9 @@ def run_demo(out: Path) -> None:
         for index in range(IMAGES_PER_CLASS):
             _save(drawings.hardware(rng, kind), out / "classes" / kind / f"{index}.png")
     (out / "sentences.txt").write_text(SENTENCES, encoding="utf-8")
-    recipe = Recipe(accept=0.99, prompts=PromptRecipe(epochs=3, minutes=0.5))
+    config = ClassifierConfig(accept=0.99, prompts=PromptConfig(epochs=3, minutes=0.5))
     classes = find_classes(out / "classes")
-    classifier = train_classifier(classes, recipe, gather(list(classes), [out / "sentences.txt"], 1.0, out))
+    classifier = train_classifier(classes, config, gather(list(classes), [out / "sentences.txt"], 1.0, out))
     classifier.save(out / "checkpoint")
     print("Exporting it and the default segmenter, and checking both against PyTorch ...")
     export({"classify": classifier, "inspect": default_checkpoint()}, out / "repository")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..client.printing import printable
-from ..core.manifest import Manifest
+from ..core.store.manifest import Manifest
 
 
 def report(out: Path, document: Manifest, changes: Sequence[tuple[Path, str, str]] | None) -> None:

@@ -4,9 +4,9 @@ import base64
 from collections.abc import Sequence
 from dataclasses import astuple
 
-from ..core import images, masks
 from ..core.errors import InputError
-from ..core.settings import Controls
+from ..core.imaging import images, masks
+from ..core.inspection.settings import Controls
 from .options import mask_source
 
 

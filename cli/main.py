@@ -7,7 +7,22 @@ import sys
 
 import typer
 
-from . import answering, classifier, demo, enrolling, evaluating, exporting, info, page, segmenter, serving
+from .commands import (
+    classify,
+    demo,
+    engines,
+    enroll,
+    evaluate,
+    export,
+    info,
+    inspect,
+    rollback,
+    sentences,
+    serve,
+    train_classifier,
+    train_segmenter,
+    ui,
+)
 
 # The extra that brings each package which a command may find missing.
 EXTRAS = dict.fromkeys(
@@ -36,20 +51,20 @@ app = typer.Typer(
 train = typer.Typer(help="Train a model.", no_args_is_help=True, rich_markup_mode=None)
 
 app.command()(demo.demo)
-train.command()(classifier.classifier)
-train.command()(segmenter.segmenter)
+train.command()(train_classifier.classifier)
+train.command()(train_segmenter.segmenter)
 app.add_typer(train, name="train")
-app.command()(classifier.sentences)
-app.command()(enrolling.enroll)
-app.command()(exporting.export)
-app.command()(exporting.engines)
-app.command()(exporting.rollback)
-app.command()(serving.serve)
-app.command()(answering.classify)
-app.command()(answering.inspect)
-app.command()(evaluating.evaluate)
+app.command()(sentences.sentences)
+app.command()(enroll.enroll)
+app.command()(export.export)
+app.command()(engines.engines)
+app.command()(rollback.rollback)
+app.command()(serve.serve)
+app.command()(classify.classify)
+app.command()(inspect.inspect)
+app.command()(evaluate.evaluate)
 app.command()(info.info)
-app.command()(page.ui)
+app.command()(ui.ui)
 
 
 def main() -> None:

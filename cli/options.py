@@ -1,14 +1,16 @@
 """Options that several commands share, and the runner that they select."""
 
 import os
+import sys
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 if TYPE_CHECKING:
-    from ..client.base import Runner
-    from ..core.masks import MaskSource
+    from ..client.base import BaseClient
+    from ..core.imaging.masks import MaskSource
 
 Repository = Annotated[Path | None, typer.Option(help="Answer from this repository, with no server.")]
 Url = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Answer from this Triton server, over gRPC.")]
@@ -24,9 +26,21 @@ Parts = Annotated[
     str | None,
     typer.Option(metavar="REGEX", help="Files in whose names this finds the same text show the same physical part."),
 ]
+RepositoryArgument = Annotated[Path, typer.Argument(help="A folder written by export.")]
+Servers = Annotated[
+    list[str] | None,
+    typer.Option("--url", metavar="HOST:PORT", help="Switch only once this server has loaded the release."),
+]
 
 
-def open_runner(repository: Path | None, url: str | None, model: str | None, or_default: bool = False) -> "Runner":
+Knowledge = Annotated[
+    list[str] | None, typer.Option(metavar="FILE|URL", help='A ConceptNet dump, or lines of "class: a sentence".')
+]
+MinWeight = Annotated[float, typer.Option(help="Pass over ConceptNet edges lighter than this.")]
+Replace = Annotated[bool, typer.Option("--replace", help="A class with sentences of your own takes no others.")]
+
+
+def open_runner(repository: Path | None, url: str | None, model: str | None, or_default: bool = False) -> "BaseClient":
     from ..client import Client, Embedded, InputError
 
     if url and not repository:
@@ -35,7 +49,7 @@ def open_runner(repository: Path | None, url: str | None, model: str | None, or_
         return Embedded(repository, model)
     if url or not or_default:
         raise InputError("give either --repository DIR or --url HOST:PORT")
-    from .default_repository import default_repository
+    from ..export.default_repository import default_repository
 
     return Embedded(default_repository(cache_home()), model)
 
@@ -46,7 +60,26 @@ def cache_home() -> Path:
 
 def mask_source(text: str) -> "MaskSource":
     """A file, or a box written as X,Y,WIDTH,HEIGHT."""
-    from ..core.masks import Box
+    from ..core.imaging.masks import Box
 
     numbers = [part.strip() for part in text.split(",")]
     return Box(*map(int, numbers)) if len(numbers) == 4 and all(map(str.isdecimal, numbers)) else Path(text)
+
+
+def waiting_for(urls: Sequence[str] | None) -> Callable[[Sequence[str]], None] | None:
+    from ..client import Client
+
+    def wait(steps: Sequence[str]) -> None:
+        for url in urls or ():
+            with Client(url) as client:
+                client.wait_for(steps)
+
+    return wait if urls else None
+
+
+def say(line: str) -> None:
+    print(line, file=sys.stderr)
+
+
+def listed(classes: str | None) -> list[str]:
+    return [name.strip() for name in (classes or "").split(",") if name.strip()]

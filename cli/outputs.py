@@ -8,10 +8,12 @@ from pathlib import Path
 
 from PIL import Image
 
-from ..core import manifest, masks
+from ..client import pictures
 from ..core.errors import InputError
+from ..core.imaging import masks
 from ..core.results import Classification, Inspection
-from . import annotations, pictures
+from ..core.store import manifest
+from ..dataset.formats import coco, labelme
 
 
 class Outputs:
@@ -29,7 +31,7 @@ class Outputs:
             if not manifest.is_vacant(out / kind):
                 raise InputError(f"{out / kind} may hold your corrections: move it, or choose another --out")
         self._out, self._kinds = out, kinds
-        self._coco = annotations.Coco(out / "coco") if "coco" in kinds else None
+        self._coco = coco.Writer(out / "coco") if "coco" in kinds else None
         out.mkdir(parents=True, exist_ok=True)
 
     def write(self, image: Path, answer: Inspection | Classification) -> dict[str, Path]:
@@ -46,7 +48,7 @@ class Outputs:
             written[defect] = self._file("", image, f".{name}.png")
             written[defect].write_bytes(masks.encode(mask))
         if "labelme" in self._kinds:
-            annotations.write_labelme(image, self._file("labelme", image, image.suffix), found)
+            labelme.write(image, self._file("labelme", image, image.suffix), found)
         if self._coco:
             self._coco.add(image, self._file("coco/images", image, image.suffix), found)
         return written

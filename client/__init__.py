@@ -1,9 +1,9 @@
 """Call looktwice models: on a Triton server with `Client` or `AsyncClient`, or in process with `Embedded`."""
 
 from ..core.errors import InputError, LooktwiceError, ModelError
-from ..core.masks import Box
+from ..core.imaging.masks import Box
 from ..core.results import Classification, Failure, Finding, Inspection, Region
-from ..core.search import Support
+from ..dataset.examples import Support
 from .asynchronous import AsyncClient
 from .connection import Tls
 from .embedded import Embedded

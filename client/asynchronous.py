@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, Self, TypeVar, Unpack
 
-from ..core.images import Source
+from ..core.imaging.images import Source
 from ..core.results import Classification, Failure, Inspection
-from ..core.search import Supports
+from ..dataset.examples import Supports
 from . import protocol
 from .base import InspectOptions
 from .remote import Client

@@ -9,9 +9,10 @@ from typing import Any, Self, TypedDict, TypeVar, Unpack
 import numpy as np
 
 from ..core.errors import InputError, LooktwiceError
-from ..core.images import Source
+from ..core.imaging.images import Source
+from ..core.inspection.request import Request
 from ..core.results import Classification, Failure, Inspection
-from ..core.search import Search, Supports, make_search
+from ..dataset.examples import Supports, make_request
 
 T = TypeVar("T")
 
@@ -23,9 +24,10 @@ class InspectOptions(TypedDict, total=False):
     gate: str | None  # "default", "paper" or "off".
     both_passes: bool  # Run the reverse pass even when the forward pass has decided.
     segmenter: str | None  # "trained" or "general" alone, in place of the cascade.
+    all_masks: bool  # Run the whole cycle, and keep the masks of one-shot findings below the threshold too.
 
 
-class Runner(ABC):
+class BaseClient(ABC):
     """A single image raises `LooktwiceError` when it fails. In a stream, a `Failure` takes its place.
 
     `model` defaults to the one given at construction, and then to "classify" or "inspect".
@@ -54,7 +56,7 @@ class Runner(ABC):
         model: str | None = None,
         **options: Unpack[InspectOptions],
     ) -> Inspection:
-        return self._inspect(model or self.model or "inspect", image, make_search(supports, **options))
+        return self._inspect(model or self.model or "inspect", image, make_request(supports, **options))
 
     def classify_many(
         self, images: Iterable[Source], *, model: str | None = None, both_passes: bool = False
@@ -72,8 +74,8 @@ class Runner(ABC):
         **options: Unpack[InspectOptions],
     ) -> Iterator[Inspection | Failure]:
         """Answers in input order, in constant memory."""
-        name, search = model or self.model or "inspect", make_search(supports, **options)
-        return self._stream(name, "inspect", lambda image: self._inspect(name, image, search), images)
+        name, request = model or self.model or "inspect", make_request(supports, **options)
+        return self._stream(name, "inspect", lambda image: self._inspect(name, image, request), images)
 
     def __enter__(self) -> Self:
         return self
@@ -95,7 +97,7 @@ class Runner(ABC):
     def _classify(self, model: str, image: Source, both_passes: bool) -> Classification: ...
 
     @abstractmethod
-    def _inspect(self, model: str, image: Source, search: Search) -> Inspection: ...
+    def _inspect(self, model: str, image: Source, request: Request) -> Inspection: ...
 
     def _stream(
         self, model: str, task: str, answer: Callable[[Source], T], images: Iterable[Source]

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from looktwice.client import Client, InputError, printing, protocol
-from looktwice.core import folders
+from looktwice.core.imaging import folders
 
 
 def main() -> int:

@@ -8,15 +8,15 @@ from typing import Any
 from google.protobuf import text_format
 from tritonclient.grpc import model_config_pb2
 
-from ..core import manifest, repository
 from ..core.errors import InputError
-from ..core.images import Source
+from ..core.imaging.images import Source
+from ..core.inspection.request import Request
 from ..core.results import Classification, Inspection
-from ..core.search import Search
-from .base import Runner
+from ..core.store import manifest, repository
+from .base import BaseClient
 
 
-class Embedded(Runner):
+class Embedded(BaseClient):
     """Threads may share it. Each model is loaded at its first use, on CUDA if ONNX Runtime has it."""
 
     def __init__(self, repository: str | os.PathLike[str], model: str | None = None) -> None:
@@ -57,6 +57,6 @@ class Embedded(Runner):
         classifier = self._deciders[model]
         return classifier.classify([classifier.prepare(image)], both_passes)[0]
 
-    def _inspect(self, model: str, image: Source, search: Search) -> Inspection:
+    def _inspect(self, model: str, image: Source, request: Request) -> Inspection:
         self._require(model, "inspect")
-        return self._deciders[model].inspect(image, search)
+        return self._deciders[model].inspect(image, request)

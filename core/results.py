@@ -41,7 +41,7 @@ class Region:
 
 @dataclass(frozen=True)
 class Finding:
-    """The answer for one defect. `mask` is bool [H, W], and None unless the defect was found.
+    """The answer for one defect. `mask` is bool [H, W], and None unless the defect was found or `all_masks` asked.
 
     `restored` is what the reverse pass drew on the first support. It comes only when both passes are asked for.
     """

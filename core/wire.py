@@ -1,17 +1,16 @@
 """Requests and answers as the named tensors of the public ensembles, in both directions.
 
-Arrays here have no batch axis. Text and encoded images are object arrays of bytes. Readers allow for the
-outputs that a release of format 1 lacks.
+Arrays here have no batch axis. Text and encoded images are object arrays of bytes.
 """
 
 from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from . import images, masks
 from .errors import InputError
-from .results import GENERAL, Classification, Finding, Inspection, Region
-from .search import DEFAULT_DEFECT, Search
+from .imaging import images, masks
+from .inspection.request import DEFAULT_DEFECT, Request
+from .results import Classification, Finding, Inspection, Region
 
 Tensors = Mapping[str, np.ndarray]
 
@@ -35,19 +34,20 @@ def read_image(tensors: Tensors) -> bytes | np.ndarray:
     return tensors["IMAGE"][0] if given == ["IMAGE"] else tensors[given[0]]
 
 
-def write_search(search: Search) -> Tensors:
+def write_request(request: Request) -> Tensors:
     tensors = {
-        "SUPPORT": _strings(search.support_images),
-        "SUPPORT_MASK": _strings(search.support_masks),
-        "SUPPORT_DEFECT": _strings(search.support_defects),
-        "GOOD": _strings(search.good),
-        "LOOK_FOR": _strings(search.defects),
-        "MIN_CONFIDENCE": np.array([] if search.threshold is None else [search.threshold], np.float64),
-        "GATE": _strings([search.gate] if search.gate else []),
-        "ONLY_SEGMENTER": _strings([search.segmenter] if search.segmenter else []),
-        "SUPPORT_KEY": _strings([search.reference] if search.reference else []),
+        "SUPPORT": _strings(request.support_images),
+        "SUPPORT_MASK": _strings(request.support_masks),
+        "SUPPORT_DEFECT": _strings(request.support_defects),
+        "GOOD": _strings(request.good),
+        "LOOK_FOR": _strings(request.defects),
+        "MIN_CONFIDENCE": np.array([] if request.threshold is None else [request.threshold], np.float64),
+        "GATE": _strings([request.gate] if request.gate else []),
+        "ONLY_SEGMENTER": _strings([request.segmenter] if request.segmenter else []),
+        "ALL_MASKS": np.array([True] if request.all_masks else [], bool),
+        "SUPPORT_KEY": _strings([request.reference] if request.reference else []),
     }
-    return {name: values for name, values in tensors.items() if values.size} | write_both_passes(search.both_passes)
+    return {name: values for name, values in tensors.items() if values.size} | write_both_passes(request.both_passes)
 
 
 def write_both_passes(wanted: bool) -> dict[str, np.ndarray]:
@@ -58,9 +58,9 @@ def read_both_passes(tensors: Tensors) -> bool:
     return any(tensors.get("BOTH_PASSES", ()))
 
 
-def read_search(tensors: Tensors) -> Search:
+def read_request(tensors: Tensors) -> Request:
     supports = tuple(tensors.get("SUPPORT", ()))
-    return Search(
+    return Request(
         support_images=supports,
         support_masks=tuple(tensors.get("SUPPORT_MASK", ())),
         support_defects=_texts(tensors, "SUPPORT_DEFECT") or (DEFAULT_DEFECT,) * len(supports),
@@ -70,6 +70,7 @@ def read_search(tensors: Tensors) -> Search:
         gate=next(iter(_texts(tensors, "GATE")), None),
         both_passes=read_both_passes(tensors),
         segmenter=next(iter(_texts(tensors, "ONLY_SEGMENTER")), None),
+        all_masks=any(tensors.get("ALL_MASKS", ())),
         reference=next(iter(_texts(tensors, "SUPPORT_KEY")), None),
     )
 
@@ -99,20 +100,20 @@ def read_classification(tensors: Tensors) -> Classification:
         preliminary_class=_texts(tensors, "PRELIMINARY_CLASS")[0],
         score=float(tensors["SCORE"][0]),
         threshold=float(tensors["THRESHOLD"][0]),
-        plain_score=next(map(float, tensors.get("PLAIN_SCORE", ())), None),
-        passes=int(tensors.get("PASSES", [2])[0]),
-        prompted=tensors["PROMPTED"] if np.size(tensors.get("PROMPTED", ())) else None,
+        plain_score=None if np.isnan(tensors["PLAIN_SCORE"][0]) else float(tensors["PLAIN_SCORE"][0]),
+        passes=int(tensors["PASSES"][0]),
+        prompted=tensors["PROMPTED"] if tensors["PROMPTED"].size else None,
     )
 
 
-def write_inspection(answer: Inspection, search: Search) -> Tensors:
+def write_inspection(answer: Inspection, request: Request) -> Tensors:
     findings = answer.findings
     regions = [(i, *r.box, r.area, r.touches_edge) for i, f in enumerate(findings) for r in f.regions]
     return {
         "MODEL": _strings([answer.model]),
         "RELEASE": _strings([answer.release]),
         "VERDICT": _strings([answer.verdict]),
-        "KEY": _strings([search.key if search.has_examples else ""]),
+        "KEY": _strings([request.key if request.has_examples else ""]),
         "SEGMENTER": _strings(f.segmenter for f in findings),
         "DEFECT": _strings(f.defect for f in findings),
         "FOUND": np.array([f.found for f in findings]),
@@ -132,7 +133,7 @@ def read_inspection(tensors: Tensors) -> Inspection:
         return None if tensors[name][index] == NOT_RUN else float(tensors[name][index])
 
     def mask(name: str, index: int) -> np.ndarray | None:
-        return images.load(tensors[name][index])[..., 0] > 0 if name in tensors and tensors[name][index] else None
+        return images.load(tensors[name][index])[..., 0] > 0 if tensors[name][index] else None
 
     rows = tensors["REGIONS"].tolist()
     findings = [
@@ -146,7 +147,7 @@ def read_inspection(tensors: Tensors) -> Inspection:
             cycle_iou=optional("CYCLE_IOU", index),
             regions=tuple(Region((x, y, w, h), area, bool(edge)) for i, x, y, w, h, area, edge in rows if i == index),
             mask=mask("MASK", index),
-            segmenter=tensors["SEGMENTER"][index].decode() if "SEGMENTER" in tensors else GENERAL,
+            segmenter=tensors["SEGMENTER"][index].decode(),
             restored=mask("RESTORED_MASK", index),
         )
         for index, defect in enumerate(_texts(tensors, "DEFECT"))

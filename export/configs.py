@@ -10,9 +10,9 @@ from tritonclient.grpc import model_config_pb2
 from tritonclient.utils import np_to_triton_dtype
 
 from .. import model_repository
-from ..core import manifest
 from ..core.errors import InputError
-from ..core.repository import CONFIG, SUMMARY, summary
+from ..core.store import manifest
+from ..core.store.repository import CONFIG, SUMMARY, summary
 
 TEMPLATES = Path(model_repository.__file__).parent
 

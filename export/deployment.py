@@ -6,18 +6,25 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader
 
-from ..core import manifest
+from ..core.store import manifest
 from . import releases
 
 FOLDER = "deploy"
 TEMPLATES = Path(__file__).with_name(FOLDER)
-ENGINE_BUILDER = ("cli", "client", "core", "export", "model_repository")  # The packages that `engines` needs.
+ENGINE_BUILDER = (
+    "cli",
+    "client",
+    "core",
+    "dataset",
+    "export",
+    "model_repository",
+)  # The packages that `engines` needs.
 
 
 def write(repository: Path) -> None:
     """A file that the user has edited is left as it is."""
     steps = [releases.current(repository, name) for name in releases.names(repository)]
-    targets = {manifest.read(step, "release").get("target", "cpu") for step in steps}
+    targets = {manifest.read(step, "release")["target"] for step in steps}
     written, folder = manifest.read(repository, "repository").get(FOLDER, {}), repository / FOLDER
     folder.mkdir(exist_ok=True)
     templates = Environment(loader=FileSystemLoader(TEMPLATES), trim_blocks=True, keep_trailing_newline=True)

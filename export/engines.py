@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from ..core import manifest
 from ..core.errors import InputError, LooktwiceError
-from ..core.graphs import Run
-from ..core.repository import GRAPH_FILE, make_decider, open_release, step_name
+from ..core.runtime.graphs import Run
+from ..core.store import manifest
+from ..core.store.repository import GRAPH_FILE, make_decider, open_release, step_name
 from . import configs, parity, releases
 
 FOLDER = "engines"
@@ -30,7 +30,7 @@ def build(repository: Path, wait: releases.WaitUntilReady | None = None) -> list
     manifest.read(repository, "repository")
     with releases.changing(repository) as staging:
         steps = [releases.current(repository, name) for name in releases.names(repository)]
-        steps = [step for step in steps if manifest.read(step, "release").get("target") == "tensorrt"]
+        steps = [step for step in steps if manifest.read(step, "release")["target"] == "tensorrt"]
         if not steps:
             raise InputError(f"no model of {repository} is for TensorRT: export with --target tensorrt")
         machine = describe_machine()

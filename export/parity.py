@@ -9,14 +9,16 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from ..core import enrolled, images, manifest, masks
-from ..core.classify import Classifier
+from ..core.classifier import Classifier
 from ..core.errors import ModelError
-from ..core.inspection import Inspector
-from ..core.instances import logit
-from ..core.scene import Query
-from ..core.search import make_search
-from ..core.settings import Controls
+from ..core.imaging import images, masks
+from ..core.inspection import enrolled
+from ..core.inspection.encoding import Query
+from ..core.inspection.inspector import Inspector
+from ..core.inspection.instances import logit
+from ..core.inspection.settings import Controls
+from ..core.store import manifest
+from ..dataset.examples import make_request
 
 # The largest score difference, and the lowest mask IoU. Scores count relative to their size once that is over 1.
 TOLERANCES = {"fp32": (1e-3, 0.99), "fp16": (0.03, 0.9), "int8": (0.03, 0.9)}
@@ -43,7 +45,7 @@ def write_reference(decide_step: Path, decider: Classifier | Inspector) -> None:
 def check(decide_step: Path, decider: Classifier | Inspector) -> dict[str, float]:
     """Raise unless `decider` repeats the stored answers. Returns the worst differences."""
     folder = decide_step / FOLDER
-    most, least = TOLERANCES[manifest.read(decide_step, "release").get("precision", "fp32")]
+    most, least = TOLERANCES[manifest.read(decide_step, "release")["precision"]]
     expected = json.loads((folder / "scores.json").read_bytes())
     scores, found = answer(decide_step, decider)
     if scores.keys() != expected.keys():
@@ -69,18 +71,21 @@ def answer(decide_step: Path, decider: Classifier | Inspector) -> tuple[dict[str
         }, []
     scores, found = {}, []
     for segmenter in decider.settings.cascade:
-        search = make_search([(support, folder / "support-mask.png")], threshold=0.0, segmenter=segmenter)
-        (finding,) = decider.inspect(query, search).findings
-        # Chances saturate, and would hide a difference. A logit's tenth is about as sensitive as a chance near 0.9.
-        chances, prefix = (
+        request = make_request([(support, folder / "support-mask.png")], threshold=0.0, segmenter=segmenter)
+        (finding,) = decider.inspect(query, request).findings
+        # Probabilities saturate and would hide a difference, so logits are compared.
+        # A tenth of a logit is about as sensitive as a probability near 0.9.
+        probabilities, prefix = (
             {"p_forward": finding.p_forward, "p_reverse": finding.p_reverse},
             segmenter.replace("general", ""),
         )
-        scores |= {f"{prefix} {name}".strip(): float(logit(chance)) / 10 for name, chance in chances.items()}
+        scores |= {
+            f"{prefix} {name}".strip(): float(logit(probability)) / 10 for name, probability in probabilities.items()
+        }
         found.append(finding.mask)
     if product := decider.settings.product:
-        logits = enrolled.survey(Query(decider.run, query).scene(1.0, None), Controls()).logits
+        logits = enrolled.score_maps(Query(decider.run, query).encoded(1.0, None), Controls()).logits
         scores |= {
-            f"enrolled {name}": float(cells.mean()) for name, cells in zip(product.thresholds, logits, strict=True)
+            f"enrolled {name}": float(patches.mean()) for name, patches in zip(product.thresholds, logits, strict=True)
         }
     return scores, found

@@ -10,14 +10,26 @@ import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
-from ..core import manifest
 from ..core.errors import InputError
-from ..core.repository import CONFIG, DEADLINE, DECIDE, MODELS, check_model, public_names, step_name
+from ..core.store import manifest
+from ..core.store.repository import (
+    CONFIG,
+    DEADLINE,
+    DECIDE,
+    MODELS,
+    Settings,
+    check_model,
+    public_names,
+    read_settings,
+    step_name,
+)
 from . import configs
 
 RETIRED = "retired"  # Holds an empty file for each release that was replaced, made at that moment.
@@ -144,3 +156,12 @@ def _prune(repository: Path, name: str) -> None:
         if step.stem not in kept:
             step.rename(repository / STAGING / step.name)
             (repository / RETIRED / step.stem).unlink(missing_ok=True)
+
+
+def republish(repository: Path, name: str, change: Callable[[Any], Settings]) -> str:
+    """`change` is given the release's settings. Returns the new release's id."""
+    with changing(repository) as staging:
+        decide, document = clone(current(repository, name), staging)
+        manifest.write(decide, "release", document | {"settings": asdict(change(read_settings(document)))})
+        install([decide], repository)
+    return document["release"]

@@ -13,7 +13,7 @@ import torch
 from onnxscript.function_libs.torch_lib.ops.nn import aten_scaled_dot_product_attention
 from onnxscript.values import Op, Opset
 
-from ..train.runner import Graph
+from ..train.common.torch_runner import Graph
 
 # What NVIDIA's container and TensorRT read. The onnx package's own defaults are too new for them.
 OPSET = 18

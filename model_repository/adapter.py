@@ -10,9 +10,9 @@ import cv2
 import numpy as np
 import triton_python_backend_utils as triton  # pyright: ignore[reportMissingImports]
 
-from ..core import manifest, repository
 from ..core.errors import InputError, LooktwiceError, ModelError, UnavailableError, UnknownExamplesError
-from ..core.graphs import FEATURES, Handle, OnDevice
+from ..core.runtime.graphs import FEATURES, Handle, OnDevice
+from ..core.store import manifest, repository
 from ..core.wire import Tensors
 from .metrics import Metrics
 

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -15,13 +16,19 @@ import transformers
 from hypothesis import settings
 from PIL import Image
 
-from looktwice.cli import drawings, main, options, server
+from looktwice.cli import main, options
 from looktwice.client import Client, Embedded
-from looktwice.export.repository import export
+from looktwice.core.inspection.settings import InspectorSettings
+from looktwice.dataset.classes import find_classes
+from looktwice.dataset.synthetic import drawings
+from looktwice.export.exporter import export
+from looktwice.serve import server
 from looktwice.train.checkpoint import Checkpoint
-from looktwice.train.classifier.classes import find_classes
-from looktwice.train.classifier.recipes import PromptRecipe, Recipe
+from looktwice.train.classifier.config import ClassifierConfig, PromptConfig
 from looktwice.train.classifier.training import train_classifier
+from looktwice.train.inspection_network import InspectionNetwork
+from looktwice.train.matcher.default import GATES
+from looktwice.train.matcher.encoder import BackboneSpec
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)
 settings.load_profile("seeded")
@@ -157,8 +164,8 @@ def tiny_backbone(home):
 
 @pytest.fixture(scope="session")
 def tiny_checkpoint(parts, tiny_backbone, home):
-    recipe = Recipe(tiny_backbone, share=0.5, prompts=PromptRecipe(epochs=1))
-    train_classifier(find_classes(parts), recipe, {kind: [kind] for kind in drawings.KNOWN}).save(
+    config = ClassifierConfig(tiny_backbone, share=0.5, prompts=PromptConfig(epochs=1))
+    train_classifier(find_classes(parts), config, {kind: [kind] for kind in drawings.KNOWN}).save(
         home / "tiny-checkpoint"
     )
     return home / "tiny-checkpoint"
@@ -177,11 +184,37 @@ def tiny(tiny_original, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def format_1(home):
-    """Checkpoints, a repository and their answers, as the first release wrote them. Never write these anew."""
-    with tarfile.open(ROOT / "tests" / "fixtures" / "format-1.tar.xz") as archive:
-        archive.extractall(home, filter="data")
-    return home / "format-1"
+def untrained_inspector():
+    """Makes an inspection checkpoint on a DINOv2 of random weights. It is quick, and its verdicts mean nothing."""
+
+    def make(width=32, layers=(1, 2), patch=14):
+        torch.manual_seed(0)
+        config = transformers.Dinov2Config(
+            hidden_size=width,
+            num_hidden_layers=layers[-1],
+            num_attention_heads=2,
+            image_size=4 * patch,
+            patch_size=patch,
+        )
+        network = InspectionNetwork(transformers.Dinov2Model(config), BackboneSpec("untrained", layers, width, patch))
+        return Checkpoint(
+            network.eval(), {"task": "inspect", "settings": asdict(InspectorSettings(GATES)), "training": {}}
+        )
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def released(home):
+    """Unpacks the checkpoints, repository and answers that a released format wrote. Never write these anew."""
+
+    def unpack(version):
+        if not (home / f"format-{version}").exists():
+            with tarfile.open(ROOT / "tests" / "fixtures" / f"format-{version}.tar.xz") as archive:
+                archive.extractall(home, filter="data")
+        return home / f"format-{version}"
+
+    return unpack
 
 
 @pytest.fixture(scope="session")

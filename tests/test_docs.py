@@ -12,9 +12,11 @@ import numpy as np
 import pytest
 import typer
 
-from looktwice.cli import drawings, main, options, server
-from looktwice.cli.default_repository import default_repository
-from looktwice.core import masks
+from looktwice.cli import main, options
+from looktwice.core.imaging import masks
+from looktwice.dataset.synthetic import drawings
+from looktwice.export.default_repository import default_repository
+from looktwice.serve import server
 
 ROOT = Path(__file__).parents[1]
 PAGES = ("classify", "inspect", "enroll", "segmenter", "serving", "evaluate", "protocol", "deploy")

@@ -1,1 +1,1 @@
-"""Networks, training, calibration and evaluation. Everything here may use PyTorch."""
+"""Networks and their training, with one folder for each thing that is trained."""

@@ -8,24 +8,22 @@ from typing import Any
 from safetensors import SafetensorError
 from safetensors.torch import load_model, save_model
 
-from ..core import manifest
 from ..core.errors import InputError, LooktwiceError
-from ..core.repository import make_decider
+from ..core.store import manifest, migrations
+from ..core.store.repository import make_decider
 from .classifier.network import PromptedClassifier
-from .runner import Graph, TorchRunner
-from .segmenter.network import Segmenter
+from .common.torch_runner import Graph, TorchRunner
+from .inspection_network import InspectionNetwork
 
 WEIGHTS = "weights.safetensors"
-# A classifier of format 1 lacks these tensors, and its score gives them no weight.
-ADDED_IN_2 = {"prompted_bank", *(f"{p}centres.{name}" for p in ("", "prompted_") for name in ("means", "whitener"))}
-NETWORKS = {"classify": PromptedClassifier, "inspect": Segmenter}
+NETWORKS = {"classify": PromptedClassifier, "inspect": InspectionNetwork}
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     """`manifest` has the `task`, the `settings` that `core` decides by, and how `training` went."""
 
-    network: PromptedClassifier | Segmenter
+    network: PromptedClassifier | InspectionNetwork
     manifest: manifest.Manifest
 
     @classmethod
@@ -34,7 +32,7 @@ class Checkpoint:
         try:
             network = NETWORKS[document["task"]].rebuild(document["network"])
             missing, unexpected = load_model(network, folder / WEIGHTS, strict=False)
-            if wrong := [*unexpected, *(set(missing) - (ADDED_IN_2 if document["format_version"] == 1 else set()))]:
+            if wrong := [*unexpected, *(set(missing) - migrations.absent_weights(document))]:
                 raise KeyError(wrong[0])
         except (OSError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
             raise InputError(f"the checkpoint {folder} is damaged: {error}") from error

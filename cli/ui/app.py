@@ -6,15 +6,15 @@ import tempfile
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from ...client.base import Runner
-from ...core import images
+from ...client.base import BaseClient
 from ...core.errors import InputError
+from ...core.imaging import images
 
 HOST = "127.0.0.1"
 POLICY = "default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:; frame-ancestors 'none'"
 
 
-def serve_page(runner: Runner, port: int) -> None:
+def serve_page(runner: BaseClient, port: int) -> None:
     """Until Ctrl-C. Uploads are kept in a private folder, which goes when the page does."""
     tasks = {name: runner.describe(name)["task"] for name in runner.models()}
     with tempfile.TemporaryDirectory(prefix="looktwice-ui-") as uploads:

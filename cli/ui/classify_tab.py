@@ -6,14 +6,14 @@ from typing import Any
 
 import gradio as gr
 
-from ...client.base import Runner
-from .. import pictures
+from ...client import pictures
+from ...client.base import BaseClient
 from .messages import shown
 
 EMPTY = ["", "", None, "", None]
 
 
-def build(runner: Runner, models: Sequence[str]) -> None:
+def build(runner: BaseClient, models: Sequence[str]) -> None:
     with gr.Row(equal_height=True):
         file = gr.File(label="An image to classify", height=130, elem_id="unlabelled")
         model = gr.Dropdown(list(models), label="Classifier")
@@ -32,7 +32,7 @@ def build(runner: Runner, models: Sequence[str]) -> None:
     )
 
 
-def _classify(runner: Runner, file: str | None, model: str) -> list[Any]:
+def _classify(runner: BaseClient, file: str | None, model: str) -> list[Any]:
     if not file:
         return EMPTY
     with shown():

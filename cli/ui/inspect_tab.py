@@ -9,10 +9,8 @@ from typing import Any
 import gradio as gr
 import numpy as np
 
-from ...client import Finding, InputError, Inspection, LooktwiceError
-from ...client.base import Runner
-from ...core.explaining import Explainer
-from .. import pictures
+from ...client import Finding, InputError, Inspection, LooktwiceError, pictures
+from ...client.base import BaseClient
 from .marking import Mark, save_product
 from .messages import shown
 
@@ -42,7 +40,7 @@ class Case:
         return Inspection("", "", tuple(judged))
 
 
-def build(runner: Runner, models: Sequence[str]) -> None:
+def build(runner: BaseClient, models: Sequence[str]) -> None:
     marks, cases, chosen, moved = gr.State([]), gr.State([]), gr.State(0), gr.State(None)
     with gr.Row():
         with gr.Column():
@@ -117,20 +115,18 @@ def _save(folder: str, marks: list[Mark], good: list[str] | None) -> Any:
 
 
 def _inspect(
-    runner: Runner, model: str, marks: list[Mark], good: list[str] | None, queries: list[str] | None
+    runner: BaseClient, model: str, marks: list[Mark], good: list[str] | None, queries: list[str] | None
 ) -> tuple[list[Case], Any, int, None]:
-    explain, cases = Explainer(partial(runner.inspect, model=model)), []
+    cases = []
     supports = [(mark.image, mark.mask, mark.defect) for mark in marks]
     with shown():
         if not queries or not (marks or runner.describe(model).get("defects")):
             raise InputError("add a marked example, and some images to inspect")
     for query in map(Path, queries):
         try:
-            found = (
-                explain(query, supports=supports, good=good or [])
-                if marks
-                else runner.inspect(query, model=model).findings
-            )
+            found = runner.inspect(
+                query, supports, model=model, good=(good or []) if marks else [], all_masks=bool(marks)
+            ).findings
             cases.append(Case(query, pictures.displayable(query, SIDE), found, marks))
         except LooktwiceError as error:
             cases.append(Case(query, np.full((64, 64, 3), 128, np.uint8), (), marks, str(error)))
@@ -138,7 +134,7 @@ def _inspect(
     return cases, gr.skip() if own is None else round(own, 3), 0, None
 
 
-def _move(runner: Runner, model: str, cases: list[Case], threshold: float) -> tuple[list[Case], float | None]:
+def _move(runner: BaseClient, model: str, cases: list[Case], threshold: float) -> tuple[list[Case], float | None]:
     """An enrolled defect's regions depend on the threshold, so those are asked for again."""
     if not cases or cases[0].marks:
         return cases, threshold

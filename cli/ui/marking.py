@@ -10,9 +10,9 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from ...core import images, masks
 from ...core.errors import InputError
-from ...core.settings import UNKNOWN
+from ...core.imaging import images, masks
+from ...core.inspection.settings import UNKNOWN
 
 
 @dataclass(frozen=True)

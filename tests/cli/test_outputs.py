@@ -9,7 +9,7 @@ from PIL import Image
 from looktwice.cli.outputs import Outputs
 from looktwice.client import Classification, Failure, Finding, InputError, Inspection
 from looktwice.client.printing import Printer
-from looktwice.train.product.layouts import read_product
+from looktwice.dataset.reading import read_product
 
 
 def test_masks_never_share_a_file_or_leave_their_folder(tmp_path):

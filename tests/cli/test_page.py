@@ -16,8 +16,8 @@ from playwright.sync_api import expect, sync_playwright
 
 from looktwice.cli.ui.marking import Mark, save_product
 from looktwice.client import InputError
-from looktwice.core import masks
-from looktwice.train.product.layouts import read_product
+from looktwice.core.imaging import masks
+from looktwice.dataset.reading import read_product
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]

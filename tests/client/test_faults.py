@@ -10,10 +10,10 @@ import onnx
 import pytest
 from tritonclient.grpc import InferenceServerClient
 
-from looktwice.cli import server
 from looktwice.client import Client, Embedded, InputError, ModelError, Tls, protocol
 from looktwice.core import wire
 from looktwice.export import configs, releases
+from looktwice.serve import server
 
 
 @pytest.fixture

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from looktwice.cli.drawings import plate
 from looktwice.client import AsyncClient, Client, Failure, InputError, ModelError, protocol
-from looktwice.core import masks
-from looktwice.core.search import make_search
+from looktwice.core.imaging import masks
+from looktwice.dataset.examples import make_request
+from looktwice.dataset.synthetic.drawings import plate
 from looktwice.train.checkpoint import Checkpoint
 
 SCRIPT = Path(__file__).parents[2] / "client" / "classify.py"
@@ -37,7 +37,7 @@ def test_classification_matches_pytorch_in_every_input_form(runner, demo):
 @pytest.mark.parametrize("one_shot", [True, False])
 def test_inspection_matches_pytorch(runner, enrolled, scratch, one_shot):
     query, supports = plate(np.random.default_rng(3), "scratch", (168, 168))[0], [scratch] * one_shot
-    expected = Checkpoint.load(enrolled).decider().inspect(query, make_search(supports))
+    expected = Checkpoint.load(enrolled).decider().inspect(query, make_request(supports))
     answer = runner.inspect(query, supports, model="plates")
     assert answer.verdict == expected.verdict == "fail"
     for ours, theirs in zip(answer.findings, expected.findings, strict=True):
@@ -106,7 +106,7 @@ def test_supports_travel_once_and_a_replica_that_lacks_them_recovers_unnoticed(t
     support, sent = plate(np.random.default_rng(7), "stain", (140, 140)), []
     monkeypatch.setattr(protocol, "to_inputs", lambda t, real=protocol.to_inputs: sent.append(set(t)) or real(t))
     with Client(triton.url) as client:
-        client._delivery("inspect", make_search([support]).key).owed = 0  # As if another replica had been sent them.
+        client._delivery("inspect", make_request([support]).key).owed = 0  # As if another replica had been sent them.
         answers = [client.inspect(support[0], [support]) for _ in range(10)]
     assert answers == [embedded.inspect(support[0], [support])] * 10
     assert sent[0] == {"FRAME", "SUPPORT_KEY"}

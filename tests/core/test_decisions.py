@@ -3,17 +3,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from looktwice.core import cycle, instances
 from looktwice.core.cache import Cache
-from looktwice.core.classify import Classifier, ClassifierSettings, Scale
+from looktwice.core.classifier import Classifier, ClassifierSettings, Scale
 from looktwice.core.errors import ModelError
-from looktwice.core.framing import Framing
-from looktwice.core.settings import Gate
+from looktwice.core.imaging.preprocessing import Preprocessing
+from looktwice.core.inspection import cycle, instances
+from looktwice.core.inspection.settings import Gate
 from looktwice.train.classifier.scoring import Passes, as_in_the_paper
 
 UNIT = st.floats(0, 1)
 LOGIT = Scale([1, 0, 0, 0], 0.0)
-SETTINGS = ClassifierSettings(["a", "b"], Framing(2), None, LOGIT, LOGIT, 0.5, 0.1, doubt=(1, 5), threshold=2.5)
+SETTINGS = ClassifierSettings(["a", "b"], Preprocessing(2), None, LOGIT, LOGIT, 0.5, 0.1, doubt=(1, 5), threshold=2.5)
 
 
 def answers_to(*passes, settings=SETTINGS, both_passes=False):
@@ -21,7 +21,8 @@ def answers_to(*passes, settings=SETTINGS, both_passes=False):
 
     def run(graph, inputs):
         prompts.append(inputs["prompt"].tolist())
-        return {"logits": np.array(passes[len(prompts) - 1], float), "nearness": np.zeros((len(prompts[-1]), 2))}
+        outputs = {"logits": np.array(passes[len(prompts) - 1], float), "nearness": np.zeros((len(prompts[-1]), 2))}
+        return outputs | {"seen": inputs["pixels"]}
 
     return Classifier(run, settings).classify([np.zeros((2, 2, 3), np.uint8)] * len(passes[0]), both_passes), prompts
 
@@ -70,15 +71,15 @@ def test_good_images_move_the_threshold_up_to_a_point():
 
 
 def test_a_hint_keeps_every_sure_instance_and_no_faint_one():
-    chances = np.full((5, 20), 0.01)
-    chances[2, [2, 9, 16]] = 0.99, 0.82, 0.3
-    assert instances.hint(chances)[2, [2, 9, 16]].tolist() == [1, 1, 0]
+    probabilities = np.full((5, 20), 0.01)
+    probabilities[2, [2, 9, 16]] = 0.99, 0.82, 0.3
+    assert instances.hint(probabilities)[2, [2, 9, 16]].tolist() == [1, 1, 0]
 
 
 def test_an_explained_instance_is_dropped_and_another_stays():
-    chances, explained = np.zeros((3, 9)), np.zeros((3, 9), bool)
-    chances[1, [1, 2, 7]], explained[1, 1] = 0.9, True
-    assert np.flatnonzero(instances.unexplained(chances, 0.5, explained)[1]).tolist() == [7]
+    probabilities, explained = np.zeros((3, 9)), np.zeros((3, 9), bool)
+    probabilities[1, [1, 2, 7]], explained[1, 1] = 0.9, True
+    assert np.flatnonzero(instances.unexplained(probabilities, 0.5, explained)[1]).tolist() == [7]
 
 
 def test_the_cache_forgets_what_was_used_longest_ago():
@@ -92,7 +93,7 @@ def test_the_cache_forgets_what_was_used_longest_ago():
 def test_more_tiles_do_not_mean_more_false_alarms(typical):
     def false_alarms(tiles):
         peaks = np.random.default_rng(0).gumbel(typical, 1, (3000, tiles))
-        return np.mean([frame.max() - cycle.crowding(frame, tiles * cycle.FULL_ODDS_CELLS) > 1.5 for frame in peaks])
+        return np.mean([frame.max() - cycle.crowding(frame, tiles * cycle.FULL_ODDS_PATCHES) > 1.5 for frame in peaks])
 
     assert false_alarms(50) < max(false_alarms(1), 0.02) + 0.015
 

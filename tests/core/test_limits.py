@@ -9,11 +9,12 @@ import zlib
 import numpy as np
 import pytest
 
-from looktwice.core import images
 from looktwice.core.errors import InputError
-from looktwice.core.inspection import Inspector
-from looktwice.core.search import Search, make_search
-from looktwice.core.settings import InspectorSettings
+from looktwice.core.imaging import images
+from looktwice.core.inspection.inspector import Inspector
+from looktwice.core.inspection.request import Request
+from looktwice.core.inspection.settings import InspectorSettings
+from looktwice.dataset.examples import make_request
 
 
 def header(width, height):
@@ -36,10 +37,10 @@ def test_too_many_tiles(client, scratch):
 
 def test_too_many_supports_or_too_large_together(scratch):
     with pytest.raises(InputError, match="32 supports"):
-        make_search([scratch] * 33)
+        make_request([scratch] * 33)
     supports = tuple(header(11_000, 11_000 + number) for number in range(3))
     with pytest.raises(InputError, match="pixels together"):
-        Inspector(None, InspectorSettings({})).inspect(scratch[0], Search(supports, supports, ("dent",) * 3))
+        Inspector(None, InspectorSettings({})).inspect(scratch[0], Request(supports, supports, ("dent",) * 3))
 
 
 def test_an_oversized_file_is_refused_under_a_memory_cap(tiny, tmp_path):

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from looktwice.cli import server
+from looktwice.serve import server
 
 repository, scratch = map(Path, sys.argv[1:])
 venv.create(scratch / "bare", symlinks=True)

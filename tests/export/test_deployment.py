@@ -9,9 +9,9 @@ import psutil
 import pytest
 import yaml
 
-from looktwice.cli import server
-from looktwice.core import manifest
+from looktwice.core.store import manifest
 from looktwice.export import deployment, releases
+from looktwice.serve import server
 
 
 @pytest.fixture(params=["cpu", "tensorrt"])

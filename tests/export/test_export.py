@@ -5,9 +5,9 @@ import pytest
 
 from looktwice.client import Embedded
 from looktwice.core.errors import InputError, ModelError
-from looktwice.core.repository import open_release
+from looktwice.core.store.repository import open_release
+from looktwice.export import exporter as exporting
 from looktwice.export import parity
-from looktwice.export import repository as exporting
 from looktwice.train.checkpoint import Checkpoint
 
 

@@ -11,13 +11,15 @@ import onnx
 import onnxruntime
 import pytest
 
-from looktwice.cli import drawings, server
 from looktwice.client import Embedded
-from looktwice.core import manifest, masks
 from looktwice.core.errors import InputError
-from looktwice.core.repository import open_release
+from looktwice.core.imaging import masks
+from looktwice.core.store import manifest
+from looktwice.core.store.repository import open_release
+from looktwice.dataset.synthetic import drawings
 from looktwice.export import configs, engines, parity, releases, tracing
-from looktwice.export.repository import Options, export
+from looktwice.export.exporter import Options, export
+from looktwice.serve import server
 from looktwice.train.checkpoint import Checkpoint
 
 needs_cuda = pytest.mark.skipif(
@@ -98,8 +100,8 @@ def test_stacked_tiles_answer_as_single_ones(exported, embedded):
     assert masks.iou(stacked.mask, single.mask) > 0.9
 
 
-def test_new_defects_keep_the_name_of_the_engine(format_1, tmp_path):
-    checkpoint, names = Checkpoint.load(format_1 / "enrolled"), []
+def test_new_defects_keep_the_name_of_the_engine(released, tmp_path):
+    checkpoint, names = Checkpoint.load(released(1) / "enrolled"), []
     for _ in range(2):
         checkpoint.network.probe.bank.mul_(0.99)
         graph = checkpoint.graphs()["encode"]

@@ -10,17 +10,18 @@ from functools import partial
 
 import pytest
 
-from looktwice.cli import server
 from looktwice.client import Client, Embedded, ModelError
-from looktwice.core import manifest
 from looktwice.core.errors import InputError, LooktwiceError
-from looktwice.export import releases, thresholds
-from looktwice.export.repository import export
+from looktwice.core.store import manifest
+from looktwice.evaluation import recalibration
+from looktwice.export import releases
+from looktwice.export.exporter import export
+from looktwice.serve import server
 from looktwice.train.checkpoint import Checkpoint
 
 
 def republish(repository, threshold):
-    return thresholds.republish(repository, "classify", partial(thresholds.with_threshold, threshold=threshold))
+    return releases.republish(repository, "classify", partial(recalibration.with_threshold, threshold=threshold))
 
 
 def test_an_update_and_a_rollback_under_load_fail_and_mix_nothing(called, tiny, tiny_checkpoint, parts):

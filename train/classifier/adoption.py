@@ -10,15 +10,15 @@ import torch
 from PIL import Image
 
 from ...core.errors import InputError
-from ...core.framing import Framing
-from .. import pretrained
+from ...core.imaging.preprocessing import Preprocessing
+from ..common import pretrained
 from .knowledge import concepts
 
 TOLERANCE = 0.5  # Grey levels, on average: libraries round their resampling differently.
 
 
-def find_framing(name: str) -> Framing:
-    """The `Framing` that repeats the model's own image processor on drawn pictures of awkward sizes."""
+def find_preprocessing(name: str) -> Preprocessing:
+    """The `Preprocessing` that repeats the model's own image processor on drawn pictures of awkward sizes."""
     processor, size = pretrained.load_processor(name), pretrained.input_size(name)
     normalise, generator = pretrained.Normalise(*pretrained.input_statistics(name)), np.random.default_rng(0)
     probes = [
@@ -27,14 +27,14 @@ def find_framing(name: str) -> Framing:
     ]
     expected = torch.cat([processor(Image.fromarray(probe), return_tensors="pt")["pixel_values"] for probe in probes])
 
-    def error(framing: Framing) -> float:
-        framed = normalise(torch.tensor(np.stack([framing.apply(probe) for probe in probes])))
+    def error(preprocessing: Preprocessing) -> float:
+        framed = normalise(torch.tensor(np.stack([preprocessing.apply(probe) for probe in probes])))
         return float(((framed - expected) * normalise.deviation).abs().mean())
 
     filters = (Image.Resampling.BICUBIC, Image.Resampling.BILINEAR, Image.Resampling.LANCZOS)
     choices = itertools.product(_scales(processor, size), (True, False), map(int, filters), (True, False))
     if expected.shape[2:] == (size, size):
-        best = min((Framing(size, *choice, reduced_jpeg=False) for choice in choices), key=error)
+        best = min((Preprocessing(size, *choice, reduced_jpeg=False) for choice in choices), key=error)
         if error(best) <= TOLERANCE:
             return best
     raise InputError(f"the preprocessing of {name!r} is not a resize and a square centre crop: give it as --backbone")

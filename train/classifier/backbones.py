@@ -7,7 +7,7 @@ import transformers
 from torch import nn
 
 from ...core.errors import InputError
-from .. import pretrained
+from ..common import pretrained
 from .vgg import Vgg32
 
 

@@ -7,11 +7,11 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from ..loop import Journal, Loop
-from ..runner import mixed_precision
+from ..common.loop import Loop, ResumeState
+from ..common.torch_runner import mixed_precision
+from .config import ScratchConfig
 from .data import Images
 from .network import PromptedClassifier
-from .recipes import ScratchRecipe
 from .vgg import WIDTH, Vgg32, batch_norms
 
 SIDE_LOSS = 0.1  # The weight of every term but the cross-entropy.
@@ -103,8 +103,8 @@ METHODS = {"softmax": Softmax, "arpl": Arpl, "dias": Dias}
 
 
 def entropy(logits: torch.Tensor) -> torch.Tensor:
-    chances = logits.float().log_softmax(dim=1)
-    return -(chances.exp() * chances).sum(dim=1).mean()
+    log_probabilities = logits.float().log_softmax(dim=1)
+    return -(log_probabilities.exp() * log_probabilities).sum(dim=1).mean()
 
 
 def to_uniform(logits: torch.Tensor) -> torch.Tensor:
@@ -112,20 +112,20 @@ def to_uniform(logits: torch.Tensor) -> torch.Tensor:
 
 
 def train_base(
-    network: PromptedClassifier, images: Images, recipe: ScratchRecipe, seed: int, journal: Journal | None
+    network: PromptedClassifier, images: Images, config: ScratchConfig, seed: int, resume: ResumeState | None
 ) -> None:
     """Train `network`'s VGG32 and head in place, and freeze them."""
     device = network.bank.device
-    model = METHODS[recipe.method](network.backbone.requires_grad_(True), network.shape.classes)
+    model = METHODS[config.method](network.backbone.requires_grad_(True), network.shape.classes)
     gan = Gan(network.shape.size)
     everything = nn.ModuleList([model, gan]).to(device, memory_format=torch.channels_last).train()  # pyright: ignore
     optimisers = [
         torch.optim.SGD(model.parameters(), 0.1, momentum=0.9, weight_decay=1e-4),
         *(torch.optim.Adam(part.parameters(), 2e-4, (0.5, 0.999)) for part in (gan.generator, gan.critic)),
     ]
-    steps = math.ceil(recipe.epochs * len(images) / recipe.batch)
-    loop = Loop("base model", everything, optimisers, steps, seed=seed, journal=journal)
-    for pixels, labels in loop.over(lambda: images.draw(recipe.batch)):
+    steps = math.ceil(config.epochs * len(images) / config.batch)
+    loop = Loop("base model", everything, optimisers, steps, seed=seed, resume=resume)
+    for pixels, labels in loop.over(lambda: images.draw(config.batch)):
         real = network.normalise(pixels.to(device))
         with mixed_precision(device):
             losses = [model.loss(real, labels.to(device))]

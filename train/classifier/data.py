@@ -9,18 +9,18 @@ from PIL import Image
 from torch.utils.data import Dataset
 from torchvision.transforms import RandAugment
 
-from ...core import images
-from ...core.classify import prepare
-from ...core.framing import Framing
+from ...core.classifier import prepare
+from ...core.imaging import images
+from ...core.imaging.preprocessing import Preprocessing
 
 
 class Images(Dataset[torch.Tensor]):
     """uint8 [size, size, 3], prepared as the server prepares them."""
 
     def __init__(
-        self, paths: Sequence[Path], labels: torch.Tensor, framing: Framing, window: images.Window | None
+        self, paths: Sequence[Path], labels: torch.Tensor, preprocessing: Preprocessing, window: images.Window | None
     ) -> None:
-        self.paths, self.labels, self.framing, self.window = paths, labels.cpu(), framing, window
+        self.paths, self.labels, self.preprocessing, self.window = paths, labels.cpu(), preprocessing, window
         self._balance = 1 / self.labels.bincount()[self.labels]
 
     def __len__(self) -> int:
@@ -28,12 +28,12 @@ class Images(Dataset[torch.Tensor]):
 
     def __getitem__(self, index: int) -> torch.Tensor:
         with images.naming(self.paths[index]):
-            return torch.tensor(prepare(self.paths[index], self.framing, self.window))
+            return torch.tensor(prepare(self.paths[index], self.preprocessing, self.window))
 
     def only(self, chosen: torch.Tensor) -> "Images":
         """The images at these indices."""
         paths = [self.paths[index] for index in chosen.tolist()]
-        return Images(paths, self.labels[chosen.cpu()], self.framing, self.window)
+        return Images(paths, self.labels[chosen.cpu()], self.preprocessing, self.window)
 
     def draw(self, count: int) -> tuple[torch.Tensor, torch.Tensor]:
         """RandAugmented pixels and their labels, every class as likely as another."""

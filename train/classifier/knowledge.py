@@ -18,8 +18,8 @@ from urllib.parse import urlsplit
 from urllib.request import urlopen
 
 from ...core.errors import InputError
-from ..progress import console
-from ..tables import read_table
+from ...core.progress import console
+from ...dataset.tables import read_table
 
 # How a relation reads when the dump has no surface text. Others are spelt out from their names.
 PHRASES = {

@@ -7,15 +7,15 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from ...core.classify import BATCH
-from .. import pretrained
-from ..runner import Graph
+from ...core.classifier import BATCH
+from ..common import pretrained
+from ..common.torch_runner import Graph
 from . import backbones
 from .nearness import Centres, to_neighbours
 
 
 @dataclass(frozen=True)
-class Shape:
+class ClassifierShape:
     classes: int
     size: int
     border: int
@@ -58,7 +58,7 @@ class PromptedClassifier(nn.Module):
     bank: torch.Tensor
     prompted_bank: torch.Tensor
 
-    def __init__(self, backbone: Any, shape: Shape) -> None:
+    def __init__(self, backbone: Any, shape: ClassifierShape) -> None:
         super().__init__()
         self.backbone, self.shape = backbones.trimmed(backbone), shape
         self.normalise = pretrained.Normalise(shape.mean, shape.deviation)
@@ -75,7 +75,7 @@ class PromptedClassifier(nn.Module):
 
     @classmethod
     def rebuild(cls, description: dict[str, Any]) -> "PromptedClassifier":
-        return cls(backbones.rebuild(description["backbone"]), Shape(**description["shape"]))
+        return cls(backbones.rebuild(description["backbone"]), ClassifierShape(**description["shape"]))
 
     def view(self, pixels: torch.Tensor, prompt: torch.Tensor) -> torch.Tensor:
         """What the backbone is shown: normalised [B, 3, size, size]."""

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import torch
 from torch.nn import functional
 
-from ..loop import Journal, Loop
-from ..runner import mixed_precision
+from ..common.loop import Loop, ResumeState
+from ..common.torch_runner import mixed_precision
 from .base_models import entropy
+from .config import ClassifierConfig, PromptConfig
 from .data import Images
 from .network import PromptedClassifier
-from .recipes import PromptRecipe, Recipe
 
 GROUPS = 3
 
@@ -22,17 +22,17 @@ def are_strangers(image_class: torch.Tensor, prompt_class: torch.Tensor) -> torc
 
 
 def prompt_loss(
-    logits: torch.Tensor, agreement: torch.Tensor, labels: torch.Tensor, recipe: PromptRecipe
+    logits: torch.Tensor, agreement: torch.Tensor, labels: torch.Tensor, config: PromptConfig
 ) -> torch.Tensor:
     """Equation 4. The first len(labels) rows of `logits` had their own prompt, the rest a wrong one.
 
     `agreement` [len(labels), classes] is the cosine of each of those images to a sentence of each class.
     """
     matched, mismatched = logits[: len(labels)], logits[len(labels) :]
-    alignment = functional.cross_entropy(agreement / recipe.temperature, labels)
-    classification = functional.cross_entropy(matched, labels, label_smoothing=recipe.smoothing)
+    alignment = functional.cross_entropy(agreement / config.temperature, labels)
+    classification = functional.cross_entropy(matched, labels, label_smoothing=config.smoothing)
     suppression = math.log(logits.shape[1]) - entropy(mismatched)
-    return recipe.alignment * alignment + recipe.classification * classification + recipe.suppression * suppression
+    return config.alignment * alignment + config.classification * classification + config.suppression * suppression
 
 
 def fit_projection(features: torch.Tensor, labels: torch.Tensor, sentences: Sequence[torch.Tensor]) -> torch.Tensor:
@@ -63,17 +63,17 @@ def train_prompts(
     images: Images,
     features: torch.Tensor,
     sentences: Sequence[torch.Tensor],
-    recipe: Recipe,
-    journal: Journal | None,
+    config: ClassifierConfig,
+    resume: ResumeState | None,
 ) -> int:
     """Train `network.prompts` in place on `images`, whose plain `features` are given. Returns the steps taken."""
-    device, options, half = features.device, recipe.prompts, recipe.prompts.batch // 2
+    device, options, half = features.device, config.prompts, config.prompts.batch // 2
     projection = fit_projection(functional.normalize(features), images.labels.to(device), sentences)
-    odds = wrong_prompt_odds(network.logits(features), images.labels.to(device), recipe.paper)
+    odds = wrong_prompt_odds(network.logits(features), images.labels.to(device), config.paper)
     counts, stacked = torch.tensor([len(group) for group in sentences]), torch.cat(list(sentences))
     optimiser = torch.optim.SparseAdam(network.prompts.parameters(), options.learning_rate)
     steps = math.ceil(options.epochs * len(images) / options.batch)
-    loop = Loop("prompts", network.prompts, [optimiser], steps, options.minutes, recipe.seed, journal)
+    loop = Loop("prompts", network.prompts, [optimiser], steps, options.minutes, config.seed, resume)
     for pixels, labels in loop.over(lambda: images.draw(options.batch)):
         labels = labels.to(device)
         prompts = torch.cat([labels[:half], torch.multinomial(odds[labels[half:]], 1)[:, 0]])

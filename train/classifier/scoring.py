@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import stats
 
-from ...core.classify import ClassifierSettings, Scale
-from .. import calibration
+from ...core.classifier import ClassifierSettings, Scale
+from ...evaluation import calibration
 
 # The parts of the standardised signals in a pass's score. Chosen on spare CIFAR10 and TinyImageNet training images.
 MIX = np.array([0.4, 0.2, 0.4, 0.0])

@@ -6,8 +6,8 @@ import torch
 import transformers
 from torch.nn import functional
 
-from .. import pretrained
-from ..runner import best_device
+from ..common import pretrained
+from ..common.torch_runner import best_device
 
 
 @torch.no_grad()

@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional
 from transformers.models.rt_detr.modeling_rt_detr import RTDetrDecoderLayer
 
-from .recipes import Shape
+from .config import DinovShape
 
 STRIDES = (32, 16, 8)  # The levels of the memory, coarse to fine.
 MASK_STRIDE = 4
@@ -36,9 +36,9 @@ def boxes_of(masks: torch.Tensor) -> torch.Tensor:
 
 
 class PromptEncoder(nn.Module):
-    """One learned token that attends to the masked cells, level by level."""
+    """One learned token that attends to the masked patches, level by level."""
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: DinovShape) -> None:
         super().__init__()
         self.sides = [shape.size // stride for stride in STRIDES]
         self.token = nn.Parameter(torch.randn(shape.width) * 0.02)
@@ -46,12 +46,12 @@ class PromptEncoder(nn.Module):
         self.norms = nn.ModuleList(nn.LayerNorm(shape.width) for _ in STRIDES)
 
     def forward(self, memory: torch.Tensor, masks: torch.Tensor) -> torch.Tensor:
-        """[B, cells, D] and [B, T, n, n] in 0..1 to [B, T, D]."""
+        """[B, patches, D] and [B, T, n, n] in 0..1 to [B, T, D]."""
         tokens = self.token.expand(*masks.shape[:2], -1)
         levels = memory.split([side * side for side in self.sides], dim=1)
         for level, side, project, norm in zip(levels, self.sides, self.keys_and_values, self.norms, strict=True):
             cover = functional.avg_pool2d(masks, masks.shape[-1] // side).flatten(2)[:, None]
-            bias = torch.where(cover > 0, cover.clamp(min=1e-4).log(), -1e4)  # Fuller cells count for more.
+            bias = torch.where(cover > 0, cover.clamp(min=1e-4).log(), -1e4)  # Fuller patches count for more.
             query, key, value = (
                 part.unflatten(-1, (HEADS, -1)).transpose(1, 2) for part in (tokens, *project(level).chunk(2, dim=-1))
             )
@@ -63,7 +63,7 @@ class PromptEncoder(nn.Module):
 class Decoder(nn.Module):
     """Deformable layers that refine each token's box. Tokens attend only to those of their own group."""
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: DinovShape) -> None:
         super().__init__()
         self.shapes = [(shape.size // stride,) * 2 for stride in STRIDES]
         config: Any = transformers.RTDetrConfig(

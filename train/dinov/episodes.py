@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torchvision.transforms import v2
 
-from ...core import images, masks
-from ...core.tiling import Grid, choose_scale, in_pixels, pool, relative
-from .. import pretrained
-from ..product.product import Product
-from ..product.sample import Sample
+from ...core.imaging import images, masks
+from ...core.imaging.tiling import Grid, choose_scale, in_pixels, pool, relative
+from ...dataset.samples import Sample
+from ..common import pretrained
+from ..common.product import Product
 from .decoder import MASK_STRIDE
 from .network import stretch
 

@@ -11,13 +11,13 @@ from torch.nn import functional
 from transformers.models.mask2former.modeling_mask2former import Mask2FormerPixelDecoder
 
 from ...core.errors import InputError
-from ...core.proposals import MASK_SIDE
-from ...core.tiling import tile_profile
-from .. import pretrained
-from ..runner import Graph, Method
+from ...core.imaging.tiling import tile_profile
+from ...core.inspection.dinov import MASK_SIDE
+from ..common import pretrained
+from ..common.torch_runner import Graph, Method
+from .config import DinovShape
 from .decoder import MASK_STRIDE, STRIDES, Decoder, PromptEncoder, boxes_of, inverse_sigmoid, perceptron
 from .decoder import spread_sampling_points as spread
-from .recipes import Shape
 
 STAGES = {"out_features": ["stage1", "stage2", "stage3", "stage4"], "attn_implementation": "eager"}
 RARE = -4.0  # The logit that scores start from.
@@ -46,7 +46,7 @@ def stretch(maps: torch.Tensor, side: int) -> torch.Tensor:
 class Dinov(nn.Module):
     """Prompts never meet queries in the decoder: they only rank proposals, so one encoding serves the cycle."""
 
-    def __init__(self, swin: Any, shape: Shape) -> None:
+    def __init__(self, swin: Any, shape: DinovShape) -> None:
         super().__init__()
         self.swin, self.shape, width = swin, shape, shape.width
         self.normalise = pretrained.Normalise(*pretrained.IMAGENET)
@@ -73,10 +73,10 @@ class Dinov(nn.Module):
     @classmethod
     def rebuild(cls, description: dict[str, Any]) -> "Dinov":
         config = transformers.SwinConfig.from_dict(description["swin"], attn_implementation="eager")
-        return cls(transformers.AutoBackbone.from_config(config), Shape(**description["shape"]))
+        return cls(transformers.AutoBackbone.from_config(config), DinovShape(**description["shape"]))
 
     def encode(self, images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """Normalised [B, 3, size, size] to the memory [B, cells, D] and the mask features [B, n * n, D]."""
+        """Normalised [B, 3, size, size] to the memory [B, patches, D] and the mask features [B, n * n, D]."""
         encoded = self.pixel_encoder(self.swin(images).feature_maps)
         memory = torch.cat([level.flatten(2) for level in encoded.multi_scale_features], dim=2)
         return memory.mT, encoded.mask_features.flatten(2).mT

@@ -5,13 +5,13 @@ from accelerate import Accelerator, DistributedDataParallelKwargs
 from torch import nn
 
 from ...core.errors import InputError, ModelError
-from ..loop import Journal, Loop
-from ..progress import console
-from ..runner import best_device, has_bfloat16
+from ...core.progress import console
+from ..common.loop import Loop, ResumeState
+from ..common.torch_runner import best_device, has_bfloat16
+from .config import DinovConfig
 from .episodes import EPISODE, Batch, Episodes
 from .losses import jittered_boxes, total_loss
 from .network import Dinov
-from .recipes import Recipe
 
 BACKBONE_RATE = 0.1
 WEIGHT_DECAY = 0.05
@@ -31,20 +31,20 @@ def optimise(
     network: Dinov,
     episodes: Episodes,
     validation: Episodes | None,
-    recipe: Recipe,
+    config: DinovConfig,
     accelerator: Accelerator,
-    journal: Journal | None = None,
+    resume: ResumeState | None = None,
 ) -> dict[str, object]:
     """Train `network` in place. Returns how far it got, and the validation loss on the way."""
-    share = recipe.batch // accelerator.num_processes
+    share = config.batch // accelerator.num_processes
     if share < 2:
-        raise InputError(f"a batch of {recipe.batch} leaves each process fewer than 2 images: raise --batch")
-    if recipe.frozen_stages:
+        raise InputError(f"a batch of {config.batch} leaves each process fewer than 2 images: raise --batch")
+    if config.frozen_stages:
         swin = getattr(network.swin, "swin", network.swin)
-        nn.ModuleList([swin.embeddings, *swin.encoder.layers[: recipe.frozen_stages]]).requires_grad_(False)
-    if recipe.recompute:
+        nn.ModuleList([swin.embeddings, *swin.encoder.layers[: config.frozen_stages]]).requires_grad_(False)
+    if config.recompute:
         network.swin.activation_checkpointing_enable({"use_reentrant": False})
-    rates = {True: BACKBONE_RATE * recipe.learning_rate, False: recipe.learning_rate}
+    rates = {True: BACKBONE_RATE * config.learning_rate, False: config.learning_rate}
     network.to(accelerator.device)
     trained = [(name.startswith("swin."), value) for name, value in network.named_parameters() if value.requires_grad]
     groups = [{"params": [value for kind, value in trained if kind == key], "lr": rate} for key, rate in rates.items()]
@@ -53,17 +53,17 @@ def optimise(
 
     def loss_on(model: nn.Module, batch: Batch) -> torch.Tensor:
         images, masks, classes = (tensor.to(accelerator.device) for tensor in batch)
-        layers, mask_features = model(images, masks, jittered_boxes(masks, recipe.denoising))
+        layers, mask_features = model(images, masks, jittered_boxes(masks, config.denoising))
         return total_loss(network, layers, mask_features, masks, classes)
 
     loop = Loop(
         "segmenter",
         network,
         [optimiser],
-        recipe.steps,
-        recipe.minutes,
-        hash((recipe.seed, accelerator.process_index)),
-        journal,
+        config.steps,
+        config.minutes,
+        hash((config.seed, accelerator.process_index)),
+        resume,
         accelerator.is_main_process,
         lambda seconds: float(accelerator.gather(torch.tensor([seconds], device=accelerator.device))[0]),
     )
@@ -75,7 +75,7 @@ def optimise(
         recent.clear()
         if validation and accelerator.is_main_process:
             network.eval()
-            torch.manual_seed(recipe.seed)
+            torch.manual_seed(config.seed)
             losses = [loss_on(network, validation.draw(2 * EPISODE)) for _ in range(min(step, VALIDATION_BATCHES))]
             history[-1]["validation_loss"] = float(sum(losses) / len(losses))
         if accelerator.is_main_process:

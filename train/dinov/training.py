@@ -8,21 +8,21 @@ from pathlib import Path
 import torch
 
 from ...core.errors import InputError
-from ...core.settings import Controls, InspectorSettings
+from ...core.inspection.settings import Controls, InspectorSettings
+from ...dataset.parts import PartOf
+from ...dataset.samples import Sample
 from ..checkpoint import Checkpoint
-from ..loop import Journal
-from ..parts import PartOf
-from ..product import splits
-from ..product.product import Product
-from ..product.sample import Sample
-from ..runner import TorchRunner
-from ..segmenter.default import GATES, default_checkpoint
-from ..segmenter.network import Segmenter
-from . import thresholds
+from ..common import splits
+from ..common.loop import ResumeState
+from ..common.product import Product
+from ..common.torch_runner import TorchRunner
+from ..inspection_network import InspectionNetwork
+from ..matcher.default import GATES, default_checkpoint
+from . import gates
+from .config import DinovConfig
 from .episodes import Episodes
 from .network import Dinov, load_swin
 from .optimising import make_accelerator, optimise
-from .recipes import Recipe
 
 VALIDATION_PARTS = 6  # One marked part in this many is held out.
 
@@ -30,7 +30,7 @@ VALIDATION_PARTS = 6  # One marked part in this many is held out.
 def train_segmenter(
     roots: Sequence[Path],
     out: Path,
-    recipe: Recipe,
+    config: DinovConfig,
     part_of: PartOf,
     init: Path | None = None,
     withheld: Sequence[str] = (),
@@ -41,35 +41,35 @@ def train_segmenter(
     if strangers := set(withheld) - {name for product in products for name in product.defects}:
         raise InputError(f"no product has a defect called {strangers.pop()!r}")
     usable = [[sample for sample in product.samples if not set(withheld) & set(sample.defects)] for product in products]
-    held_out = {s for pair in zip(products, usable, strict=True) for s in _hold_out(*pair, recipe.seed)}
+    held_out = {s for pair in zip(products, usable, strict=True) for s in _hold_out(*pair, config.seed)}
     training = {sample for samples in usable for sample in samples} - held_out
     if not any(sample.defects for sample in training):
         raise InputError("training a segmenter needs marked defects, and these products have none")
 
-    torch.manual_seed(recipe.seed)
+    torch.manual_seed(config.seed)
     base = Checkpoint.load(init) if init else default_checkpoint()
     segmenter = base.network
-    if not isinstance(segmenter, Segmenter) or (init and not segmenter.trained):
+    if not isinstance(segmenter, InspectionNetwork) or (init and not segmenter.trained):
         raise InputError(f"--init takes a checkpoint from `train segmenter`, and {init} is not one")
-    network = segmenter.trained or Dinov(load_swin(recipe.backbone), recipe.shape)
+    network = segmenter.trained or Dinov(load_swin(config.backbone), config.shape)
     episodes, validation = (Episodes(products, s, network.shape.size, s is training) for s in (training, held_out))
     # The budget may change between an interrupt and the resume.
-    options = replace(recipe, steps=0, minutes=0), init, withheld, accelerator.num_processes
-    journal = Journal.beside(out, options, sorted(sample.path for sample in training))
-    progress = optimise(network, episodes, validation if validation.marked else None, recipe, accelerator, journal)
+    options = replace(config, steps=0, minutes=0), init, withheld, accelerator.num_processes
+    resume = ResumeState.beside(out, options, sorted(sample.path for sample in training))
+    progress = optimise(network, episodes, validation if validation.marked else None, config, accelerator, resume)
     accelerator.end_training()
     if not accelerator.is_main_process:
         return None
 
-    factors = thresholds.negative_factors(TorchRunner(network.graphs()), products, held_out, recipe.seed)
-    trained, general = thresholds.choose_gates(GATES, factors, recipe.preset)
+    factors = gates.negative_factors(TorchRunner(network.graphs()), products, held_out, config.seed)
+    trained, general = gates.choose_gates(GATES, factors, config.preset)
     segmenter.trained, segmenter.probe = network.cpu(), None
     report = {
-        "recipe": asdict(replace(recipe, shape=network.shape)),
+        "recipe": asdict(replace(config, shape=network.shape)),
         "classes": [f"{roots[index].stem}/{name}" for index, name in episodes.marked],
         "training_images": len(training),
         "calibration_pairs": len(factors),
-        "calibrated": len(factors) >= thresholds.LEAST_PAIRS,
+        "calibrated": len(factors) >= gates.LEAST_PAIRS,
         **progress,
     }
     seen = {product.digests[sample] for product in products for sample in product.samples if sample in training}
@@ -81,7 +81,7 @@ def train_segmenter(
     }
     checkpoint = Checkpoint(segmenter, document)
     checkpoint.save(out)
-    journal.clear()
+    resume.clear()
     return checkpoint
 
 

@@ -16,14 +16,14 @@ class TritonPythonModel(adapter.Step):
     folder = Path(__file__).parents[1]
 
     def execute(self, requests: list[Any]) -> list[Any]:
-        return [self.respond(request, adapter.attempt(self._inspect, request)) for request in requests]
+        return [self.respond(call, adapter.attempt(self._inspect, call)) for call in requests]
 
-    def _inspect(self, request: Any) -> wire.Tensors:
-        tensors, prepared, product = adapter.read(request), self.decider.prepared, self.decider.settings.product
-        image, search = wire.read_image(tensors), wire.read_search(tensors)
-        answer = self.decider.inspect(image, search)
-        if adapter.counts(request):
+    def _inspect(self, call: Any) -> wire.Tensors:
+        tensors, prepared, product = adapter.read(call), self.decider.prepared, self.decider.settings.product
+        image, request = wire.read_image(tensors), wire.read_request(tensors)
+        answer = self.decider.inspect(image, request)
+        if adapter.counts(call):
             self.metrics.inspected(answer, set(product.thresholds if product else ()))
             result = "hit" if self.decider.prepared == prepared else "miss"
-            self.metrics.record("support_cache", search.has_examples, result=result)
-        return wire.write_inspection(answer, search)
+            self.metrics.record("support_cache", request.has_examples, result=result)
+        return wire.write_inspection(answer, request)

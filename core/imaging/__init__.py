@@ -1,0 +1,1 @@
+"""Pixels, before any network sees them: images, masks, tiles and frame checks."""

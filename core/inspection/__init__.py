@@ -1,0 +1,1 @@
+"""The inspection pipeline. Start at `inspector.py`."""

@@ -1,0 +1,140 @@
+"""Inspect a query for an enrolled product's defects.
+
+enrolled   features  ->  logits [1, defects, h, w]; the last channel is the distance from normal
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..errors import InputError
+from ..imaging import images, masks
+from ..imaging.frame_checks import Exposure
+from ..results import GENERAL, TRAINED, Finding
+from ..runtime.graphs import scores
+from . import dinov, instances
+from .encoding import UNSEEN, EncodedImage, Query, to_mask
+from .settings import UNKNOWN, Controls, ProductSettings
+
+
+@dataclass(frozen=True)
+class ScoreMaps:
+    """A query's logits, before any threshold."""
+
+    encoded: EncodedImage
+    logits: np.ndarray  # [defects, patches down, patches across]
+    ignored: np.ndarray | None  # In the query's pixels.
+    watched: np.ndarray  # The patches that are not ignored.
+    trained: np.ndarray | None = None  # The trained segmenter's logits for the named defects.
+
+    @classmethod
+    def of(cls, encoded: EncodedImage, logits: np.ndarray, controls: Controls) -> "ScoreMaps":
+        ignored = controls.ignored(encoded.grid.size)
+        cover = np.zeros(encoded.grid.patches) if ignored is None else encoded.grid.cover(ignored)
+        return cls(encoded, logits, ignored, cover <= max(0.75, cover.min()))
+
+    @property
+    def peaks(self) -> np.ndarray:
+        """For each channel, of either segmenter."""
+        peaks = self.logits[:, self.watched].max(axis=1)
+        if self.trained is not None:
+            peaks[:-1] = np.maximum(peaks[:-1], self.trained[:, self.watched].max(axis=1))
+        return peaks
+
+    @property
+    def median_distance(self) -> float:
+        """How far from normal the typical patch is. A defect moves the peak; another product moves this."""
+        return float(np.median(self.logits[-1, self.watched]))
+
+
+def score_maps(encoded: EncodedImage, controls: Controls) -> ScoreMaps:
+    logits = encoded.assemble(lambda tile: scores(encoded.run("enrolled", {"features": tile.features}), "logits")[0])
+    return ScoreMaps.of(encoded, logits, controls)
+
+
+def with_trained(
+    maps: ScoreMaps, encoded: EncodedImage, prompts: Sequence[Sequence[float]], offset: float
+) -> ScoreMaps:
+    """`encoded` is the same image, as the trained segmenter encodes it."""
+    return replace(maps, trained=dinov.patch_logits(encoded, np.array(prompts)) + offset)
+
+
+def look(
+    query: Query,
+    window: images.Window | None,
+    product: ProductSettings,
+    cascade: Sequence[str],
+    names: Sequence[str],
+    threshold: float | None,
+) -> list[Finding]:
+    """A finding for each name, or for every defect if there are none.
+
+    A frame that does not show the product gets an `UNKNOWN` finding over all of it, asked for or not.
+    """
+    if strangers := [name for name in names if name not in product.thresholds]:
+        raise InputError(f"no defect called {strangers[0]!r} is enrolled; there are: {', '.join(product.thresholds)}")
+    thresholds = {
+        name: product.thresholds[name] if threshold is None else threshold for name in names or product.thresholds
+    }
+    query.check(product.scale)
+    rgb = query.rgb(window)
+    if not product.exposure.fault(Exposure.of(rgb)):
+        maps = score_maps(query.encoded(product.scale, window), product.controls)
+        if maps.median_distance <= product.largest_median_distance:
+            if TRAINED in cascade and product.prompts:
+                encoded = query.encoded(product.scale, window, TRAINED)
+                maps = with_trained(maps, encoded, product.prompts, product.trained_offset)
+            if GENERAL not in cascade:
+                maps.logits[:-1] = UNSEEN
+            return judge(maps, product, thresholds)
+    whole, regions = masks.regions(np.ones(rgb.shape[:2], bool))
+    alarm = Finding(
+        UNKNOWN,
+        True,
+        1.0,
+        thresholds.pop(UNKNOWN, product.thresholds[UNKNOWN]),
+        1.0,
+        None,
+        None,
+        regions,
+        whole,
+    )
+    return [*(Finding(name, False, 0.0, level, 0.0) for name, level in thresholds.items()), alarm]
+
+
+def judge(maps: ScoreMaps, product: ProductSettings, thresholds: dict[str, float]) -> list[Finding]:
+    """One region gets one name: the surest defect claims its regions first, and `UNKNOWN` last."""
+    by_name: dict[str, dict[str, np.ndarray]] = {name: {} for name in product.thresholds}
+    for segmenter, logits in ((TRAINED, maps.trained), (GENERAL, maps.logits)):
+        for name, channel in zip(by_name, () if logits is None else logits, strict=False):
+            by_name[name][segmenter] = instances.sigmoid(channel) * maps.watched
+    findings, explained = {}, np.zeros(maps.encoded.grid.patches, bool)
+    for name in sorted(thresholds, key=lambda name: (name == UNKNOWN, -max(m.max() for m in by_name[name].values()))):
+        for segmenter, seen in by_name[name].items():
+            probabilities = instances.unexplained(seen, thresholds[name], explained)
+            finding = Finding(
+                name, False, float(probabilities.max()), thresholds[name], float(seen.max()), segmenter=segmenter
+            )
+            if finding.confidence > 0 and finding.confidence >= finding.threshold:
+                finding = _outline(finding, probabilities, maps, product.controls.min_area)
+            findings[name] = finding
+            if finding.mask is not None:
+                explained |= maps.encoded.grid.cover(finding.mask) > 0
+                break
+    return [findings[name] for name in thresholds]
+
+
+def _outline(finding: Finding, probabilities: np.ndarray, maps: ScoreMaps, min_area: int) -> Finding:
+    """Give a finding its mask. If the line's controls take some of it away, judge what is left."""
+    encoded = maps.encoded
+    # Every reportable instance is outlined where the controls may discard the best one.
+    controlled = min_area > 1 or maps.ignored is not None
+    hint = instances.hint(probabilities, finding.threshold if controlled and finding.threshold else instances.SURE)
+    drawn = to_mask(encoded.grid.restore(encoded.outline(hint)))
+    mask, regions = masks.regions(drawn if maps.ignored is None else drawn & ~maps.ignored, min_area)
+    if not np.array_equal(mask, drawn):
+        finding = replace(finding, confidence=float(probabilities[encoded.grid.cover(mask) > 0].max(initial=0)))
+    if regions and finding.confidence >= finding.threshold:
+        return replace(finding, found=True, regions=regions, mask=mask)
+    return finding

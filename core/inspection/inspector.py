@@ -1,0 +1,71 @@
+"""Answer an inspection request, from its supports, from an enrolled product, or from both."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ..cache import Cache
+from ..errors import InputError, UnknownExamplesError
+from ..imaging import images
+from ..imaging.frame_checks import Exposure
+from ..results import Finding, Inspection
+from ..runtime.graphs import Run
+from . import cycle, enrolled, supports
+from .encoding import Query
+from .request import Request
+from .settings import InspectorSettings
+
+CACHE_BYTES = 512 * 2**20
+
+
+class Inspector:
+    """`prepared` counts the searches whose examples had to be encoded."""
+
+    def __init__(self, run: Run, settings: InspectorSettings, model: str = "", release: str = "") -> None:
+        self.run, self.settings, self.model, self.release = run, settings, model, release
+        self.prepared = 0
+        self._cache = Cache(CACHE_BYTES)
+
+    def inspect(self, source: images.Source, request: Request) -> Inspection:
+        product, cascade = self.settings.product, self._cascade(request)
+        wants_enrolled = bool(request.defects) or not request.has_examples
+        if wants_enrolled and not product:
+            raise InputError(f"the model {self.model!r} has no enrolled defects: send a support image and its mask")
+        if request.gate and request.gate not in self.settings.gates:
+            raise InputError(f"there is no gate {request.gate!r}; there are: {', '.join(self.settings.gates)}")
+        query = Query(self.run, source, self.settings.tiles_at_once)
+        findings = list(self._one_shot(query, request, cascade)) if request.has_examples else []
+        if wants_enrolled and product:
+            findings += enrolled.look(query, self.settings.window, product, cascade, request.defects, request.threshold)
+        return Inspection(self.model, self.release, tuple(findings))
+
+    def _cascade(self, request: Request) -> tuple[str, ...]:
+        cascade = tuple(self.settings.cascade)
+        if request.segmenter and request.segmenter not in cascade:
+            raise InputError(
+                f"the model {self.model!r} has no {request.segmenter!r} segmenter: use {' or '.join(cascade)}"
+            )
+        return (request.segmenter,) if request.segmenter else cascade
+
+    def _prepare(self, request: Request) -> supports.EncodedSupports:
+        if not request.support_images:
+            raise UnknownExamplesError
+        self.prepared += 1
+        return supports.prepare(self.run, request, self._cache, self.settings)
+
+    def _one_shot(self, query: Query, request: Request, cascade: tuple[str, ...]) -> Iterator[Finding]:
+        """For each defect, the first segmenter that finds it answers, and otherwise the last."""
+        examples = self._cache.get(request.key, lambda: self._prepare(request))
+        if twice := set(request.defects) & set(examples.exemplars):
+            raise InputError(f"{twice.pop()!r} names both a support and an enrolled defect")
+        query.check(max(exemplar.scale for each in examples.exemplars.values() for exemplar in each.values()))
+        if fault := examples.exposure.fault(Exposure.of(query.rgb(examples.window))):
+            raise InputError(f"the frame is {fault} next to the supports: check the lamp, the lens and the exposure")
+        for by_segmenter in examples.exemplars.values():
+            for segmenter in cascade:
+                exemplar, gate = by_segmenter[segmenter], self.settings.cascade[segmenter][request.gate or "default"]
+                threshold = gate.threshold_for(examples.good) if request.threshold is None else request.threshold
+                encoded = query.encoded(exemplar.scale, examples.window, segmenter)
+                finding = cycle.look(encoded, exemplar, gate, threshold, request.both_passes, request.all_masks)
+                if finding.found or segmenter == cascade[-1]:
+                    yield replace(finding, segmenter=segmenter)
+                    break

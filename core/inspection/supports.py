@@ -1,0 +1,113 @@
+"""A request's marked examples, made ready for each segmenter."""
+
+import hashlib
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ..cache import Cache
+from ..errors import InputError
+from ..imaging import images, masks
+from ..imaging.frame_checks import Exposure
+from ..imaging.tiling import MAX_TILES, Grid, choose_scale, in_pixels
+from ..results import TRAINED
+from ..runtime.graphs import Run
+from .cycle import Exemplar, Target
+from .dinov import Ranking
+from .encoding import EncodedImage, Query
+from .matcher import Matching
+from .request import Request
+from .settings import InspectorSettings
+
+RESTORED_SUPPORTS = 3
+RESTORED_TILES = 4
+
+
+@dataclass(frozen=True)
+class EncodedSupports:
+    """All that a request's supports and good images come to."""
+
+    exemplars: Mapping[str, Mapping[str, Exemplar]]  # By defect, then by segmenter.
+    good: int
+    window: images.Window | None
+    exposure: Exposure
+
+    @property
+    def nbytes(self) -> int:
+        return sum(
+            exemplar.segmenter.nbytes + sum(target.encoded.nbytes + target.mask.nbytes for target in exemplar.targets)
+            for each in self.exemplars.values()
+            for exemplar in each.values()
+        )
+
+
+def prepare(run: Run, request: Request, cache: Cache, settings: InspectorSettings) -> EncodedSupports:
+    """Each defect gets a scale and a prompt of its own, so its answer does not depend on the others."""
+    pictures = _decode(request)
+    window = images.find_window(pictures[data] for data in request.support_images) or settings.window
+    marks: dict[str, dict[bytes, np.ndarray]] = {name: {} for name in request.support_defects}
+    given = zip(request.support_images, request.support_masks, request.support_defects, strict=True)
+    for number, (data, encoded_mask, name) in enumerate(given, 1):
+        with images.naming(None, f"the mask of support {number}"):
+            mask = masks.load(encoded_mask, images.size(pictures[data]))
+        marks[name][data] = mask | marks[name].get(data, False)  # One image may come with several masks.
+    scales = {
+        name: max(choose_scale(images.size(pictures[data]), masks.thickness(mask)) for data, mask in marked.items())
+        for name, marked in marks.items()
+    }
+    needed = {(data, scales[name]) for name, marked in marks.items() for data in (*marked, *request.good)}
+    tiles = sum(len(Grid(images.size(pictures[data]), scale).tiles) for data, scale in needed)
+    if tiles > MAX_TILES:
+        raise InputError(f"the supports and good images need {tiles} tiles, and the limit is {MAX_TILES}: send fewer")
+
+    def encoded(data: bytes, scale: float, segmenter: str) -> EncodedImage:
+        key = hashlib.sha256(data).digest(), scale, window, segmenter
+        query = Query(run, pictures[data], settings.tiles_at_once)
+        return cache.get(key, lambda: query.encoded(scale, window, segmenter))
+
+    def exemplar(name: str, segmenter: str) -> Exemplar:
+        marked = [(encoded(data, scales[name], segmenter), mask) for data, mask in marks[name].items()]
+        if segmenter == TRAINED:
+            return trained_exemplar(name, scales[name], marked)
+        good, targets = (encoded(data, scales[name], segmenter) for data in request.good), _targets(marked)
+        return Exemplar(name, scales[name], Matching.of(marked, good, len(request.good), targets[0]), targets)
+
+    exemplars = {name: {segmenter: exemplar(name, segmenter) for segmenter in settings.cascade} for name in marks}
+    shown = (item for marked in marks.values() for item in marked.items())
+    exposure = Exposure.summary(Exposure.of(images.to_rgb(pictures[data], window), mask) for data, mask in shown)
+    return EncodedSupports(exemplars, len(request.good), window, exposure)
+
+
+def trained_exemplar(name: str, scale: float, marked: Sequence[tuple[EncodedImage, np.ndarray]]) -> Exemplar:
+    return Exemplar(name, scale, Ranking.of(marked), _targets(marked))
+
+
+def _decode(request: Request) -> dict[bytes, np.ndarray]:
+    roles = ("support", request.support_images), ("good image", request.good)
+    named = {data: f"{role} {number}" for role, files in roles for number, data in enumerate(files, 1)}
+
+    def each(read: Callable[[bytes], Any]) -> Iterator[Any]:
+        for data, name in named.items():
+            with images.naming(None, name):
+                yield read(data)
+
+    if sum(map(math.prod, each(images.size))) > 2 * images.MAX_PIXELS:
+        raise InputError(f"the supports and good images are over {2 * images.MAX_PIXELS:,} pixels together: send fewer")
+    return dict(zip(named, each(images.load), strict=True))
+
+
+def _targets(marked: Sequence[tuple[EncodedImage, np.ndarray]]) -> list[Target]:
+    return [_target(encoded, mask) for encoded, mask in marked[:RESTORED_SUPPORTS]]
+
+
+def _target(encoded: EncodedImage, mask: np.ndarray) -> Target:
+    scaled = encoded.grid.scale_mask(mask)
+    marked = [(int(scaled[in_pixels(tile.own)].sum()), tile) for tile in encoded.tiles]
+    tiles = [tile for area, tile in sorted(marked, key=lambda item: -item[0])[:RESTORED_TILES] if area]
+    within = np.zeros_like(scaled)
+    for tile in tiles:
+        within[in_pixels(tile.own)] = True
+    return Target(replace(encoded, tiles=tiles), scaled & within)

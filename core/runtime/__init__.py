@@ -1,0 +1,1 @@
+"""How decisions run graphs, and where those graphs can run."""

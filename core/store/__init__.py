@@ -1,0 +1,1 @@
+"""Checkpoints and repositories on disk, and the migrations of their released formats."""

@@ -1,0 +1,158 @@
+"""The loop of every long training: a schedule, a progress bar, and resuming after an interrupt."""
+
+import hashlib
+import json
+import math
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import torch
+from rich.progress import Progress
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import nn
+from torch.utils.data import DataLoader, Dataset
+
+from ...core.progress import console
+from ...core.store.manifest import replace_file
+
+SAVE_SECONDS = 30.0
+SAVING_SHARE = 0.02  # Of the time at most, so a large model is saved less often.
+WARM_UP = 0.03
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class ResumeState:
+    """Where unfinished training is kept. Only a run with the same `fingerprint` takes it up."""
+
+    prefix: Path
+    fingerprint: str
+
+    @classmethod
+    def beside(cls, out: Path, options: object, files: Iterable[Path]) -> "ResumeState":
+        described = [options, *((file, file.stat().st_size, file.stat().st_mtime_ns) for file in files)]
+        out = out.resolve()
+        return cls(out.with_name(f".{out.name}.resume"), hashlib.sha256(ascii(described).encode()).hexdigest())
+
+    def read(self, stage: str) -> tuple[dict[str, torch.Tensor], dict[str, float]] | None:
+        try:
+            with safe_open(self.prefix / f"{stage}.safetensors", "pt") as file:
+                if file.metadata()["fingerprint"] != self.fingerprint:
+                    console.print("Starting afresh: the unfinished run had other options or images.")
+                    return None
+                names = file.keys()
+                return {name: file.get_tensor(name) for name in names}, json.loads(file.metadata()["position"])
+        except (FileNotFoundError, SafetensorError):
+            return None
+
+    def write(self, stage: str, tensors: dict[str, torch.Tensor], position: dict[str, float]) -> None:
+        self.prefix.mkdir(parents=True, exist_ok=True)
+        copies = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+        notes = {"fingerprint": self.fingerprint, "position": json.dumps(position)}
+        replace_file(self.prefix / f"{stage}.safetensors", save(copies, notes))
+
+    def clear(self) -> None:
+        if self.prefix.exists():
+            for file in self.prefix.iterdir():
+                file.unlink()
+            self.prefix.rmdir()
+
+
+@dataclass
+class Loop:
+    """Ends after `steps` or `minutes`, whichever comes first. Learning rates warm up, then follow a cosine.
+
+    With several processes, `agree` returns one value for all, and only the `leader` saves and reports.
+    """
+
+    stage: str
+    module: nn.Module
+    optimisers: Sequence[torch.optim.Optimizer]
+    steps: int
+    minutes: float | None = None
+    seed: int = 0
+    resume: ResumeState | None = None
+    leader: bool = True
+    agree: Callable[[float], float] = float
+    step: int = 0
+    seconds: float = 0.0
+
+    @property
+    def done(self) -> float:
+        if not self.steps or self.minutes == 0:
+            return 1.0
+        return max(self.step / self.steps, self.seconds / 60 / (self.minutes or math.inf))
+
+    def over(self, draw: Callable[[], T]) -> Iterator[T]:
+        """A batch for each step. Each is drawn under a seed of its own, so a resumed run repeats an unbroken one."""
+        self._resume()
+        groups = [(group, group["lr"]) for optimiser in self.optimisers for group in optimiser.param_groups]
+        steps = range(self.step, self.steps if self.done < 1 else 0)
+        draws = _Draws(draw, self.seed)
+        loader = DataLoader(draws, None, sampler=steps, num_workers=loader_workers(), collate_fn=_unchanged)
+        started, save_at = time.monotonic() - self.seconds, time.monotonic() + SAVE_SECONDS
+        with Progress(console=console, transient=True, disable=not (self.leader and console.is_terminal)) as bar:
+            task = bar.add_task(f"Training the {self.stage}", total=1.0)
+            for batch in loader:
+                torch.manual_seed(hash((self.seed, self.step, 1)))
+                for group, peak in groups:
+                    group["lr"] = peak * min(1, 0.05 + self.done / WARM_UP) * (1 + math.cos(math.pi * self.done)) / 2
+                yield batch
+                self.step, self.seconds = self.step + 1, self.agree(time.monotonic() - started)
+                bar.update(task, completed=self.done)
+                if self.done >= 1 or time.monotonic() >= save_at:
+                    began = time.monotonic()
+                    self._save()
+                    save_at = time.monotonic() + max(SAVE_SECONDS, (time.monotonic() - began) / SAVING_SHARE)
+                if self.done >= 1:
+                    break
+
+    def _save(self) -> None:
+        if self.resume and self.leader:
+            tensors = {f"module/{name}": tensor for name, tensor in self.module.state_dict().items()}
+            for number, optimiser in enumerate(self.optimisers):
+                for index, state in optimiser.state_dict()["state"].items():
+                    tensors |= {f"{number}/{index}/{name}": torch.as_tensor(value) for name, value in state.items()}
+            self.resume.write(self.stage, tensors, {"step": self.step, "seconds": self.seconds})
+
+    def _resume(self) -> None:
+        if not (saved := self.resume and self.resume.read(self.stage)):
+            return
+        weights, states = {}, [{} for _ in self.optimisers]
+        for key, tensor in saved[0].items():
+            owner, name = key.split("/", 1)
+            if owner == "module":
+                weights[name] = tensor
+            else:
+                index, name = name.split("/")
+                states[int(owner)].setdefault(int(index), {})[name] = tensor
+        self.module.load_state_dict(weights)
+        for optimiser, state in zip(self.optimisers, states, strict=True):
+            optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
+        self.step, self.seconds = int(saved[1]["step"]), saved[1]["seconds"]
+        if self.leader:
+            console.print(f"Resuming the {self.stage} at step {self.step}.")
+
+
+def loader_workers() -> int:
+    """Without a GPU, the cores are better spent on the network."""
+    return min(8, (os.cpu_count() or 1) - 1) if torch.cuda.is_available() else 0
+
+
+class _Draws(Dataset[T], Generic[T]):
+    def __init__(self, draw: Callable[[], T], seed: int) -> None:
+        self.draw, self.seed = draw, seed
+
+    def __getitem__(self, step: int) -> T:
+        torch.manual_seed(hash((self.seed, step)))
+        return self.draw()
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch

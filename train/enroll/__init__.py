@@ -1,0 +1,1 @@
+"""Enroll a product: learn its defects, and calibrate on its good parts."""

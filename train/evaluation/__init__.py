@@ -1,1 +1,0 @@
-"""Measure a model through the interface that serves it. Nothing here needs PyTorch."""

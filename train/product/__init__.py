@@ -1,1 +1,0 @@
-"""Enroll a product: read its folder, learn its defects, calibrate on its good parts."""

@@ -1,1 +1,0 @@
-"""The default one-shot segmenter: a frozen backbone and a small head."""

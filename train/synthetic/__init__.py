@@ -1,1 +1,0 @@
-"""Drawn products and defects. The default segmenter's head is trained on nothing else."""
