@@ -24,6 +24,7 @@ class Classification:
     plain_score: float | None = None  # From the first pass alone.
     passes: int = 2
     prompted: np.ndarray | None = field(default=None, compare=False, repr=False)
+    fault: str | None = None  # What is wrong with the frame itself. Such an image is never known.
 
     @property
     def label(self) -> str | None:
@@ -57,6 +58,7 @@ class Finding:
     mask: np.ndarray | None = field(default=None, compare=False, repr=False)
     segmenter: str = GENERAL
     restored: np.ndarray | None = field(default=None, compare=False, repr=False)
+    fault: str | None = None  # What is wrong with the frame itself. `confidence` is then no score.
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,11 @@ class Inspection:
     @property
     def verdict(self) -> str:
         return "fail" if any(finding.found for finding in self.findings) else "pass"
+
+    @property
+    def fault(self) -> str | None:
+        """What is wrong with the frame itself, if that is why it fails."""
+        return next((finding.fault for finding in self.findings if finding.fault), None)
 
 
 @dataclass(frozen=True)

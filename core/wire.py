@@ -86,6 +86,7 @@ def write_classification(answer: Classification) -> Tensors:
         "SCORE": np.array([answer.score], np.float64),
         "THRESHOLD": np.array([answer.threshold], np.float64),
         "PLAIN_SCORE": np.array([answer.plain_score], np.float64),
+        "FAULT": _strings([answer.fault or ""]),
         "PASSES": np.array([answer.passes], np.int32),
         "PROMPTED": np.zeros((0, 0, 3), np.uint8) if answer.prompted is None else answer.prompted,
     }
@@ -101,6 +102,7 @@ def read_classification(tensors: Tensors) -> Classification:
         score=float(tensors["SCORE"][0]),
         threshold=float(tensors["THRESHOLD"][0]),
         plain_score=None if np.isnan(tensors["PLAIN_SCORE"][0]) else float(tensors["PLAIN_SCORE"][0]),
+        fault=_texts(tensors, "FAULT")[0] or None,
         passes=int(tensors["PASSES"][0]),
         prompted=tensors["PROMPTED"] if tensors["PROMPTED"].size else None,
     )
@@ -115,6 +117,7 @@ def write_inspection(answer: Inspection, request: Request) -> Tensors:
         "VERDICT": _strings([answer.verdict]),
         "KEY": _strings([request.key if request.has_examples else ""]),
         "SEGMENTER": _strings(f.segmenter for f in findings),
+        "FAULT": _strings(f.fault or "" for f in findings),
         "DEFECT": _strings(f.defect for f in findings),
         "FOUND": np.array([f.found for f in findings]),
         "CONFIDENCE": _numbers(f.confidence for f in findings),
@@ -148,6 +151,7 @@ def read_inspection(tensors: Tensors) -> Inspection:
             regions=tuple(Region((x, y, w, h), area, bool(edge)) for i, x, y, w, h, area, edge in rows if i == index),
             mask=mask("MASK", index),
             segmenter=tensors["SEGMENTER"][index].decode(),
+            fault=tensors["FAULT"][index].decode() or None,
             restored=mask("RESTORED_MASK", index),
         )
         for index, defect in enumerate(_texts(tensors, "DEFECT"))

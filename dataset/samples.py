@@ -13,11 +13,16 @@ Draw = Callable[[tuple[int, int]], dict[str, np.ndarray]]
 
 @dataclass(frozen=True)
 class Sample:
-    """A good image has no `defects`. `draw` gives each defect's mask for an image size."""
+    """A good image has no `defects`. `draw` gives the masks for an image size.
+
+    A defect with no mask is known only to be somewhere in the image. One that is `boxed` lies inside its mask, which
+    is made of boxes and is no outline.
+    """
 
     path: Path
     defects: tuple[str, ...] = ()
     draw: Draw = field(default=lambda size: {}, compare=False)
+    boxed: frozenset[str] = frozenset()
 
     def load(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """The pixels and the checked masks."""

@@ -78,29 +78,37 @@ def look(
         name: product.thresholds[name] if threshold is None else threshold for name in names or product.thresholds
     }
     query.check(product.scale)
-    rgb = query.rgb(window)
-    if not product.exposure.fault(Exposure.of(rgb)):
-        maps = score_maps(query.encoded(product.scale, window), product.controls)
-        if maps.median_distance <= product.largest_median_distance:
-            if TRAINED in cascade and product.prompts:
-                encoded = query.encoded(product.scale, window, TRAINED)
-                maps = with_trained(maps, encoded, product.prompts, product.trained_offset)
-            if GENERAL not in cascade:
-                maps.logits[:-1] = UNSEEN
-            return judge(maps, product, thresholds)
-    whole, regions = masks.regions(np.ones(rgb.shape[:2], bool))
+    if fault := product.exposure.fault(Exposure.of(query.rgb(window))):
+        return _faulty_frame(fault, query, product, thresholds)
+    maps = score_maps(query.encoded(product.scale, window), product.controls)
+    if maps.median_distance > product.largest_median_distance:
+        return _faulty_frame("another product", query, product, thresholds)
+    if TRAINED in cascade and product.prompts:
+        encoded = query.encoded(product.scale, window, TRAINED)
+        maps = with_trained(maps, encoded, product.prompts, product.trained_offset)
+    if GENERAL not in cascade:
+        maps.logits[:-1] = UNSEEN
+    return judge(maps, product, thresholds)
+
+
+def _faulty_frame(fault: str, query: Query, product: ProductSettings, thresholds: dict[str, float]) -> list[Finding]:
+    whole, regions = masks.regions(np.ones(query.size, bool))
     alarm = Finding(
-        UNKNOWN,
-        True,
-        1.0,
-        thresholds.pop(UNKNOWN, product.thresholds[UNKNOWN]),
-        1.0,
-        None,
-        None,
-        regions,
-        whole,
+        defect=UNKNOWN,
+        found=True,
+        confidence=1.0,
+        threshold=thresholds.get(UNKNOWN, product.thresholds[UNKNOWN]),
+        p_forward=1.0,
+        regions=regions,
+        mask=whole,
+        fault=fault,
     )
-    return [*(Finding(name, False, 0.0, level, 0.0) for name, level in thresholds.items()), alarm]
+    others = [
+        Finding(defect=name, found=False, confidence=0.0, threshold=level, p_forward=0.0)
+        for name, level in thresholds.items()
+        if name != UNKNOWN
+    ]
+    return [*others, alarm]
 
 
 def judge(maps: ScoreMaps, product: ProductSettings, thresholds: dict[str, float]) -> list[Finding]:

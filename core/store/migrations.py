@@ -46,15 +46,23 @@ def upgrade_graphs(document: Document, run: Run) -> Run:
 
 
 def upgrade_answer(tensors: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
-    """Add the output tensors that a served release of format 1 lacks."""
+    """Add the output tensors that a served release before format 3 lacks."""
     if "VERDICT" not in tensors:
-        added = {"PLAIN_SCORE": np.array([np.nan]), "PASSES": np.array([2]), "PROMPTED": np.zeros((0, 0, 3), np.uint8)}
+        added = {
+            "PLAIN_SCORE": np.array([np.nan]),
+            "PASSES": np.array([2]),
+            "PROMPTED": np.zeros((0, 0, 3), np.uint8),
+            "FAULT": np.array([b""], object),
+        }
     else:
         count = len(tensors["DEFECT"])
+        # Those releases answer a faulty frame with `unknown` at a confidence that no score reaches.
+        faulty = (tensors["DEFECT"] == b"unknown") & (tensors["CONFIDENCE"] == 1)
         added = {
             "KEY": np.array([b""], object),
             "SEGMENTER": np.array([GENERAL.encode()] * count, object),
             "RESTORED_MASK": np.array([b""] * count, object),
+            "FAULT": np.array([b"unusable" if each else b"" for each in faulty], object),
         }
     return {**added, **tensors}
 
