@@ -5,14 +5,10 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from google.protobuf import text_format
-from tritonclient.grpc import model_config_pb2
-
-from ..core.errors import InputError
 from ..core.imaging.images import Source
 from ..core.inspection.request import Request
 from ..core.results import Classification, Inspection
-from ..core.store import manifest, repository
+from ..core.store import ensembles, manifest, repository
 from .base import BaseClient
 
 
@@ -30,27 +26,16 @@ class Embedded(BaseClient):
         self._deciders.clear()
 
     def models(self) -> list[str]:
-        return repository.public_names(path.name for path in (self.repository / repository.MODELS).glob("*"))
+        return ensembles.names(self.repository)
 
     def describe(self, model: str) -> dict[str, Any]:
-        return repository.summary(manifest.read(self._decide_step(model), "release"))
-
-    def _decide_step(self, model: str) -> Path:
-        """The folder of the release that the ensemble points at, as Triton would resolve it."""
-        repository.check_model(model, self.models(), self.repository)
-        path = self.repository / repository.MODELS / model / repository.CONFIG
-        try:
-            config = text_format.Parse(path.read_bytes(), model_config_pb2.ModelConfig())  # pyright: ignore
-            (step,) = config.ensemble_scheduling.step
-        except (OSError, ValueError, text_format.ParseError) as error:
-            raise InputError(f"{path} is damaged: {error}. Export the model again") from error
-        return path.parents[1] / step.model_name
+        return repository.summary(manifest.read(ensembles.current(self.repository, model), "release"))
 
     def _require(self, model: str, task: str) -> None:
         super()._require(model, task)
         with self._loading:
             if model not in self._deciders:
-                self._deciders[model] = repository.open_release(self._decide_step(model))
+                self._deciders[model] = repository.open_release(ensembles.current(self.repository, model))
 
     def _classify(self, model: str, image: Source, both_passes: bool) -> Classification:
         self._require(model, "classify")
