@@ -10,9 +10,8 @@ from ..core.errors import InputError
 from ..core.imaging import folders, images
 from .examples import load_mask
 from .formats import coco, labelme
+from .names import GOOD, UNNAMED, is_bad, is_good
 from .samples import Sample
-
-GOOD = "good"
 
 
 def read_product(root: Path) -> list[Sample]:
@@ -33,8 +32,10 @@ def _read(root: Path) -> Iterator[Sample]:
         raise InputError(f"{root} holds several COCO files: name the one to use")
     if cocos:
         return coco.read(cocos[0])
-    if "masks" in names and "images" in names:
+    if "images" in names and ("masks" in names or not any(root.rglob("*.json"))):
         return _by_folder([root / "images"], root / "masks")
+    if any(map(is_good, names)) and any(map(is_bad, names)) and not any(root.rglob("*.json")):
+        return _by_folder([root], root / "masks")
     return _by_labelme(root)
 
 
@@ -44,11 +45,15 @@ def _by_folder(image_roots: list[Path], mask_root: Path) -> Iterator[Sample]:
             if path.parent == image_root:
                 raise InputError(f"{path} must be in a folder named after its defect, or in {GOOD}/")
         for folder in folders.subfolders(image_root):
-            if folder.name.casefold() == GOOD:
+            if is_good(folder.name):
                 yield from map(Sample, folders.list_images(folder))
                 continue
             marked = mask_root / folder.name
             files = folders.list_images(marked) + sorted(marked.rglob("*.json")) if marked.is_dir() else []
+            if not files:
+                defect = UNNAMED if is_bad(folder.name) else folder.name
+                yield from (Sample(path, (defect,)) for path in folders.list_images(folder))
+                continue
             by_stem = {file.relative_to(marked).with_suffix("").as_posix(): file for file in reversed(files)}
             for path in folders.list_images(folder):
                 name = path.relative_to(folder)

@@ -35,7 +35,8 @@ def read(path: Path) -> Iterator[Sample]:
             marks[annotation["image_id"]][names[annotation["category_id"]]].append(annotation)
         for entry in document["images"]:
             found = marks[entry["id"]]
-            yield Sample(_locate(path, entry["file_name"]), tuple(found), partial(_draw, path, entry, found))
+            boxed = frozenset(name for name in found if not all(each.get("segmentation") for each in found[name]))
+            yield Sample(_locate(path, entry["file_name"]), tuple(found), partial(_draw, path, entry, found), boxed)
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is not a usable COCO file: {error!r}") from error
 
