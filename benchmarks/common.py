@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tarfile
@@ -43,6 +44,12 @@ def data(name: str) -> Path:
             archive.extractall(aside, filter="data")
             Path(aside, name).rename(folder)
     return folder
+
+
+def parts_option(folder: Path) -> list[str]:
+    """`--parts` for a product whose file names tell its parts, and nothing for another, which would refuse it."""
+    named = any(re.search(PARTS, path.stem) for path in folder.rglob("*"))
+    return ["--parts", PARTS] if named else []
 
 
 def looktwice(*arguments: object) -> None:

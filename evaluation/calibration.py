@@ -5,6 +5,10 @@ import math
 import numpy as np
 from scipy import stats
 
+MOST_OUTLIERS = 0.1  # A larger share of the scores is a kind of its own, not a stray.
+OUTLIER_CHANCE = 0.01  # How often a sample with no stray in it is thought to have one.
+LEAST_GAPS = 3
+
 
 def least_count(share: float) -> int:
     """How many held-out scores it takes to promise that `share` of new ones lie on one side."""
@@ -17,11 +21,13 @@ def upper_threshold(scores: np.ndarray, share: float) -> float:
     A new score lies under the k-th smallest of n with probability k / (n + 1), whatever their
     distribution. Past the largest, the tail is taken to be exponential.
     """
-    ordered, rank = np.sort(scores), share * (len(scores) + 1)
+    ordered = np.sort(scores)
+    rank = share * (len(scores) + 1)
     if rank <= len(ordered):
         return float(np.interp(rank, np.arange(1, len(ordered) + 1), ordered))
     tail = ordered[-max(2, len(ordered) // 2) :]
-    return float(ordered[-1] + (tail[1:] - tail[0]).mean() * -math.log((1 - share) * (len(ordered) + 1)))
+    mean_excess = (tail[1:] - tail[0]).mean()
+    return float(ordered[-1] - mean_excess * math.log((1 - share) * (len(ordered) + 1)))
 
 
 def lower_bound(share: float, count: int, confidence: float = 0.95) -> float:
@@ -36,6 +42,39 @@ def effective_count(scores: np.ndarray, groups: np.ndarray) -> float:
     if not 1 < len(sizes) < len(scores):
         return float(len(sizes))
     ranks = stats.rankdata(scores)
-    within = ((ranks - (np.bincount(group, ranks) / sizes)[group]) ** 2).sum() / (len(ranks) - len(sizes))
-    likeness = np.clip(1 - within / (ranks.var(ddof=1) + 1e-9), 0, 1)
-    return float(len(ranks) / (1 + ((sizes**2).sum() / len(ranks) - 1) * likeness))
+    group_means = np.bincount(group, ranks) / sizes
+    variance_within = ((ranks - group_means[group]) ** 2).sum() / (len(ranks) - len(sizes))
+    correlation = np.clip(1 - variance_within / (ranks.var(ddof=1) + 1e-9), 0, 1)
+    typical_size = (sizes**2).sum() / len(ranks)
+    return float(len(ranks) / (1 + (typical_size - 1) * correlation))
+
+
+def upper_threshold_by_part(scores: np.ndarray, parts: np.ndarray, share: float) -> tuple[float, float]:
+    """`upper_threshold` for several pictures of each part, and the share that it supports.
+
+    n independent scores support n / (n + 1) at most, and pictures of one part are worth fewer than their number.
+    """
+    worth = effective_count(scores, parts)
+    supported = min(share, worth / (worth + 1))
+    rank = supported * (worth + 1) / worth * len(scores)
+    return upper_threshold(scores, rank / (len(scores) + 1)), supported
+
+
+def outliers(scores: np.ndarray) -> np.ndarray:
+    """The indices of the few highest scores, if a gap parts them from the rest that chance does not explain.
+
+    In an exponential tail, k times the gap below the k-th highest score has the same distribution for every k
+    (Renyi). Each of the top gaps is tested against those further down, to the median.
+    """
+    order = np.argsort(scores)[::-1]
+    gaps = -np.diff(scores[order])[: len(scores) // 2]
+    spacings = gaps * np.arange(1, len(gaps) + 1)
+    most = math.ceil(MOST_OUTLIERS * len(scores))
+    for count in range(most, 0, -1):
+        below = spacings[count:]
+        if len(below) < LEAST_GAPS:
+            continue
+        ratio = spacings[count - 1] / max(below.mean(), 1e-9)
+        if stats.f.sf(ratio, 2, 2 * len(below)) < OUTLIER_CHANCE / most:
+            return order[:count]
+    return order[:0]
