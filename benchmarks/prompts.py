@@ -29,7 +29,7 @@ def gain(backbone: str, name: Name = "cifar10", epochs: Epochs = 2.0, base_epoch
     rows = []
     row("seed", "best prompt-free", "default", "its share", "both passes forced", "the same, prompts empty")
     for seed in range(3):
-        seeded = with_prompts(replace(config, seed=seed), epochs=epochs, minutes=None)
+        seeded = with_prompts(replace(config, seed=seed), epochs=epochs)
         default = trial(split, seeded, both_passes=True)
         forced = default if default.manifest["settings"]["share"] else trial(split, replace(seeded, share=0.5), True)
         empty = trial(split, with_prompts(replace(seeded, share=0.5), epochs=0), both_passes=True)

@@ -40,8 +40,12 @@ def classifier(
     min_weight: options.MinWeight = 1.0,
     replace_: options.Replace = False,
     text_model: Annotated[str | None, typer.Option(metavar="ID", help="Encodes the sentences.")] = None,
-    epochs: Annotated[int | None, typer.Option(min=0, help="Train the prompts for this many epochs ...")] = None,
-    minutes: Annotated[float | None, typer.Option(min=0, help="... or this long.  [default: 10 and 5]")] = None,
+    epochs: Annotated[
+        int | None, typer.Option(min=0, help="Of prompt training.  [default: 10, up to 100 steps]")
+    ] = None,
+    minutes: Annotated[
+        float | None, typer.Option(min=0, help="End prompt training by the clock. The run will not repeat.")
+    ] = None,
     frame: Annotated[bool, typer.Option("--frame", help="Put the prompt round the picture, not on it.")] = False,
     prompted_share: Annotated[
         float | None, typer.Option(min=0, max=1, help="The second pass's part in the score.  [default: chosen]")
@@ -111,7 +115,7 @@ def _summary(document: "Manifest") -> list[str]:
     report, share = document["training"], document["settings"]["share"]
     lines = [
         f"On {report['held_out_images']} held-out images it is {report['held_out_accuracy']:.1%} accurate.",
-        f"It should accept {report['config']['accept']:.1%} of known images "
+        f"It should accept {report['recipe']['accept']:.1%} of known images "
         f"(at least {report['accept_lower_bound']:.1%}, at 95% confidence).",
     ]
     if report["recipe"]["classifier"]:

@@ -18,8 +18,12 @@ def segmenter(
     ] = "small",
     init: Annotated[Path | None, typer.Option(metavar="CHECKPOINT", help="Start from this trained segmenter.")] = None,
     backbone: Annotated[str | None, typer.Option(metavar="ID", help="Another Swin, by name or folder.")] = None,
-    steps: Annotated[int | None, typer.Option(min=1, help="Train for this many steps ...")] = None,
-    minutes: Annotated[float | None, typer.Option(min=0, help="... or this long, whichever ends first.")] = None,
+    steps: Annotated[
+        int | None, typer.Option(min=1, help="Train for this many steps.  [default: the preset's]")
+    ] = None,
+    minutes: Annotated[
+        float | None, typer.Option(min=0, help="Stop sooner, by the clock. The run will not repeat.")
+    ] = None,
     batch: Annotated[int | None, typer.Option(min=2, help="Images a step, over all processes.")] = None,
     without: Annotated[list[str] | None, typer.Option(metavar="DEFECT", help="Leave this defect out.")] = None,
     parts: options.Parts = None,

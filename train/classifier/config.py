@@ -1,14 +1,21 @@
 """What a classifier's training can be told. Nothing here needs PyTorch."""
 
+import math
 from dataclasses import dataclass, field
+
+DEFAULT_EPOCHS = 10
 
 
 @dataclass(frozen=True)
 class PromptConfig:
-    """Training ends after `epochs` or `minutes`, whichever comes first."""
+    """Unless `epochs` is given, training takes 10 epochs or `default_steps`, whichever is fewer.
 
-    epochs: float = 10
-    minutes: float | None = 5.0
+    `minutes` lifts that limit on steps and ends training by the clock, so that a run no longer repeats.
+    """
+
+    epochs: float | None = None
+    minutes: float | None = None
+    default_steps: int = 100
     batch: int = 16
     # A strong prompt drowns a pretrained backbone's features, so it moves slowly, and by `reach` deviations at most.
     learning_rate: float = 0.003
@@ -20,6 +27,13 @@ class PromptConfig:
     suppression: float = 1.0
     smoothing: float = 0.1
     temperature: float = 0.1
+
+    def steps(self, images: int) -> int:
+        """How many steps to train for on this many images."""
+        epochs = DEFAULT_EPOCHS if self.epochs is None else self.epochs
+        steps = math.ceil(epochs * images / self.batch)
+        budget_given = self.epochs is not None or self.minutes is not None
+        return steps if budget_given else min(steps, self.default_steps)
 
 
 @dataclass(frozen=True)
@@ -48,13 +62,13 @@ class ClassifierConfig:
 PRESETS = {
     "default": ClassifierConfig(),
     "scratch": ClassifierConfig(
-        scratch=ScratchConfig(), prompts=PromptConfig(batch=64, learning_rate=0.15, reach=None)
+        scratch=ScratchConfig(), prompts=PromptConfig(default_steps=600, batch=64, learning_rate=0.15, reach=None)
     ),
     "paper": ClassifierConfig(
         scratch=ScratchConfig(),
         size=224,
         text_model="facebook/opt-2.7b",
-        prompts=PromptConfig(epochs=100, minutes=None, batch=64, learning_rate=0.02, reach=None),
+        prompts=PromptConfig(epochs=100, batch=64, learning_rate=0.02, reach=None),
         paper=True,
     ),
 }

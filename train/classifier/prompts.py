@@ -67,19 +67,22 @@ def train_prompts(
     resume: ResumeState | None,
 ) -> int:
     """Train `network.prompts` in place on `images`, whose plain `features` are given. Returns the steps taken."""
-    device, options, half = features.device, config.prompts, config.prompts.batch // 2
+    device = features.device
+    options = config.prompts
+    half = options.batch // 2  # Half of a batch gets its own class's prompt, and half a wrong one.
     projection = fit_projection(functional.normalize(features), images.labels.to(device), sentences)
     odds = wrong_prompt_odds(network.logits(features), images.labels.to(device), config.paper)
     counts, stacked = torch.tensor([len(group) for group in sentences]), torch.cat(list(sentences))
     optimiser = torch.optim.SparseAdam(network.prompts.parameters(), options.learning_rate)
-    steps = math.ceil(options.epochs * len(images) / options.batch)
+    steps = options.steps(len(images))
     loop = Loop("prompts", network.prompts, [optimiser], steps, options.minutes, config.seed, resume)
     for pixels, labels in loop.over(lambda: images.draw(options.batch)):
         labels = labels.to(device)
         prompts = torch.cat([labels[:half], torch.multinomial(odds[labels[half:]], 1)[:, 0]])
         with mixed_precision(device):
             prompted = network.features(pixels.to(device), prompts + 1)
-        drawn = stacked[counts.cumsum(0) - 1 - (torch.rand(len(counts)) * counts).long()]
+        offsets = (torch.rand(len(counts)) * counts).long()
+        drawn = stacked[counts.cumsum(0) - 1 - offsets]  # One sentence of each class.
         agreement = functional.normalize(prompted[:half] @ projection) @ drawn.T
         optimiser.zero_grad()
         prompt_loss(network.logits(prompted), agreement, labels[:half], options).backward()

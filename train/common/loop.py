@@ -1,4 +1,4 @@
-"""The loop of every long training: a schedule, a progress bar, and resuming after an interrupt."""
+"""The one training loop: a schedule, a progress bar, and resuming after an interrupt."""
 
 import hashlib
 import json
@@ -23,8 +23,10 @@ from ...core.store.manifest import replace_file
 SAVE_SECONDS = 30.0
 SAVING_SHARE = 0.02  # Of the time at most, so a large model is saved less often.
 WARM_UP = 0.03
+ONE_CYCLE_RISE = 0.08
 
 T = TypeVar("T")
+Schedule = Callable[[float], float]  # From the share of training that is done, to a factor on the learning rate.
 
 
 @dataclass(frozen=True)
@@ -64,10 +66,34 @@ class ResumeState:
             self.prefix.rmdir()
 
 
+def warm_cosine(done: float) -> float:
+    """A short linear warm-up, then a cosine down to zero."""
+    warm_up = min(1, 0.05 + done / WARM_UP)
+    return warm_up * _cosine(start=1, end=0, done=done)
+
+
+def one_cycle(steps: int) -> Schedule:
+    """The one-cycle policy (Smith and Topin, 2018), with the start and end rates of PyTorch's `OneCycleLR`."""
+    peak = ONE_CYCLE_RISE - 1 / steps
+    last = 1 - 1 / steps
+
+    def factor(done: float) -> float:
+        if done < peak:
+            return _cosine(start=1 / 25, end=1, done=done / peak)
+        return _cosine(start=1, end=1 / 25e4, done=(done - peak) / (last - peak))
+
+    return factor
+
+
+def _cosine(start: float, end: float, done: float) -> float:
+    return end + (start - end) * (1 + math.cos(math.pi * done)) / 2
+
+
 @dataclass
 class Loop:
-    """Ends after `steps` or `minutes`, whichever comes first. Learning rates warm up, then follow a cosine.
+    """Iterate over it for the step numbers, or use `over` for batches. It sets the learning rates before each step.
 
+    It ends after `steps`. Only when a user asks for `minutes` can the clock end it sooner.
     With several processes, `agree` returns one value for all, and only the `leader` saves and reports.
     """
 
@@ -80,38 +106,51 @@ class Loop:
     resume: ResumeState | None = None
     leader: bool = True
     agree: Callable[[float], float] = float
+    schedule: Schedule = warm_cosine
     step: int = 0
     seconds: float = 0.0
 
+    def __post_init__(self) -> None:
+        self._resume()
+
     @property
     def done(self) -> float:
+        """The share of the budget that is spent."""
         if not self.steps or self.minutes == 0:
             return 1.0
         return max(self.step / self.steps, self.seconds / 60 / (self.minutes or math.inf))
 
-    def over(self, draw: Callable[[], T]) -> Iterator[T]:
-        """A batch for each step. Each is drawn under a seed of its own, so a resumed run repeats an unbroken one."""
-        self._resume()
+    def __iter__(self) -> Iterator[int]:
         groups = [(group, group["lr"]) for optimiser in self.optimisers for group in optimiser.param_groups]
-        steps = range(self.step, self.steps if self.done < 1 else 0)
-        draws = _Draws(draw, self.seed)
-        loader = DataLoader(draws, None, sampler=steps, num_workers=loader_workers(), collate_fn=_unchanged)
-        started, save_at = time.monotonic() - self.seconds, time.monotonic() + SAVE_SECONDS
+        started = time.monotonic() - self.seconds
+        save_at = time.monotonic() + SAVE_SECONDS
         with Progress(console=console, transient=True, disable=not (self.leader and console.is_terminal)) as bar:
             task = bar.add_task(f"Training the {self.stage}", total=1.0)
-            for batch in loader:
-                torch.manual_seed(hash((self.seed, self.step, 1)))
+            while self.done < 1:
                 for group, peak in groups:
-                    group["lr"] = peak * min(1, 0.05 + self.done / WARM_UP) * (1 + math.cos(math.pi * self.done)) / 2
-                yield batch
-                self.step, self.seconds = self.step + 1, self.agree(time.monotonic() - started)
+                    group["lr"] = peak * self.schedule(self.done)
+                yield self.step
+                self.seconds = self.agree(time.monotonic() - started)
+                self.step += 1
                 bar.update(task, completed=self.done)
                 if self.done >= 1 or time.monotonic() >= save_at:
                     began = time.monotonic()
                     self._save()
-                    save_at = time.monotonic() + max(SAVE_SECONDS, (time.monotonic() - began) / SAVING_SHARE)
-                if self.done >= 1:
-                    break
+                    saving_took = time.monotonic() - began
+                    save_at = time.monotonic() + max(SAVE_SECONDS, saving_took / SAVING_SHARE)
+
+    def over(self, draw: Callable[[], T]) -> Iterator[T]:
+        """A batch for each step. Each is drawn under a seed of its own, so a resumed run repeats an unbroken one."""
+        loader = DataLoader(
+            _Draws(draw, self.seed),
+            batch_size=None,
+            sampler=range(self.step, self.steps),
+            num_workers=loader_workers(),
+            collate_fn=_unchanged,
+        )
+        for step, batch in zip(self, loader, strict=False):
+            torch.manual_seed(hash((self.seed, step, 1)))
+            yield batch
 
     def _save(self) -> None:
         if self.resume and self.leader:
@@ -124,7 +163,8 @@ class Loop:
     def _resume(self) -> None:
         if not (saved := self.resume and self.resume.read(self.stage)):
             return
-        weights, states = {}, [{} for _ in self.optimisers]
+        weights = {}
+        states = [{} for _ in self.optimisers]
         for key, tensor in saved[0].items():
             owner, name = key.split("/", 1)
             if owner == "module":
@@ -138,6 +178,20 @@ class Loop:
         self.step, self.seconds = int(saved[1]["step"]), saved[1]["seconds"]
         if self.leader:
             console.print(f"Resuming the {self.stage} at step {self.step}.")
+
+
+def minimise(
+    loss: Callable[[int], torch.Tensor], rates: Sequence[tuple[nn.Module, float]], steps: int, stage: str
+) -> None:
+    """Fit small networks with AdamW, each module at its own peak learning rate. `loss` is given the step."""
+    modules = nn.ModuleList(module for module, _ in rates)
+    groups = [{"params": module.parameters(), "lr": rate} for module, rate in rates]
+    optimiser = torch.optim.AdamW(groups, weight_decay=0.05, fused=True)
+    for step in Loop(stage, modules, [optimiser], steps, schedule=one_cycle(steps)):
+        optimiser.zero_grad()
+        loss(step).backward()
+        nn.utils.clip_grad_norm_(modules.parameters(), 1.0)
+        optimiser.step()
 
 
 def loader_workers() -> int:

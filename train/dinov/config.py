@@ -15,7 +15,7 @@ class DinovShape:
 
 @dataclass(frozen=True)
 class DinovConfig:
-    """Training ends after `steps` or `minutes`, whichever comes first."""
+    """Training ends after `steps`. No preset has `minutes`, which lets the clock end it sooner."""
 
     preset: str
     backbone: str
@@ -32,25 +32,25 @@ class DinovConfig:
 
 PRESETS = {
     "small": DinovConfig(
-        "small",
-        "microsoft/swin-tiny-patch4-window7-224",
-        DinovShape(224, 128, 2, 3, 36, 512),
-        8,
-        20_000,
-        120.0,
-        4e-4,
-        8,
-        2,
+        preset="small",
+        backbone="microsoft/swin-tiny-patch4-window7-224",
+        shape=DinovShape(size=224, width=128, encoder_layers=2, decoder_layers=3, queries=36, feedforward=512),
+        batch=8,
+        steps=4_000,
+        minutes=None,
+        learning_rate=4e-4,
+        denoising=8,
+        frozen_stages=2,
     ),
     "paper": DinovConfig(
-        "paper",
-        "microsoft/swin-large-patch4-window12-384-in22k",
-        DinovShape(800, 256, 6, 9, 300, 2048),
-        64,
-        20_000,
-        None,
-        1e-4,
-        100,
+        preset="paper",
+        backbone="microsoft/swin-large-patch4-window12-384-in22k",
+        shape=DinovShape(size=800, width=256, encoder_layers=6, decoder_layers=9, queries=300, feedforward=2048),
+        batch=64,
+        steps=20_000,
+        minutes=None,
+        learning_rate=1e-4,
+        denoising=100,
         recompute=True,
     ),
 }

@@ -12,7 +12,7 @@ from ...core.imaging.tiling import relative
 from ...core.inspection.encoding import EncodedImage, EncodedTile
 from ...core.inspection.matcher import clear_patches, thinned
 from ...core.progress import track
-from ..common.fitting import minimise
+from ..common.loop import minimise
 from ..common.splits import FOLDS
 from ..common.torch_runner import mixed_precision
 from .probe import REPEATS, Probe, distances
@@ -154,4 +154,4 @@ def _fit(
         rows = torch.cat([positive[torch.multinomial(weights[positive], 64, replacement=True)], *drawn])
         return functional.binary_cross_entropy_with_logits(score(rows, DROPOUT), targets[rows])
 
-    minimise(loss, [(member, 3e-3)], STEPS, "Learning the defects")
+    minimise(loss, [(member, 3e-3)], STEPS, "defect probe")

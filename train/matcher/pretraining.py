@@ -20,7 +20,7 @@ from ...core.inspection.matcher import clear_patches, defect_counts
 from ...core.progress import track
 from ...dataset.synthetic.shots import GOOD
 from ..common import pretrained
-from ..common.fitting import minimise
+from ..common.loop import minimise
 from ..common.torch_runner import mixed_precision
 from .drawn_products import DrawnProduct, drawn_product
 from .encoder import DINOV2_SMALL, POSITION_DIRECTIONS, Backbone, summed
@@ -53,13 +53,13 @@ def pretrain(
     drawn = [product for product in drawn if max(product.kinds) != GOOD]
     head.projection.positions.copy_(position_directions(backbone))
     rates = [(head.projection, 4e-4), (head.matcher, 2e-3)]
-    minimise(lambda _: _episode_loss(head, random.choice(drawn)), rates, matcher_steps, "Matcher")
+    minimise(lambda _: _episode_loss(head, random.choice(drawn)), rates, matcher_steps, "matcher")
     hinted = [example for product in track(drawn, "Hints") for example in _hints(head, product)]
     minimise(
         lambda _: _refiner_loss(head, random.choices(hinted, k=CROPS)),
         [(head.refiner, 3e-3)],
         refiner_steps,
-        "Refiner",
+        "refiner",
     )
     save_file({name: tensor.half().contiguous() for name, tensor in head.state_dict().items()}, out)
 

@@ -8,7 +8,7 @@ import pytest
 
 from looktwice.client import InputError
 from looktwice.core.imaging import masks
-from looktwice.core.inspection.config import Request
+from looktwice.core.inspection.request import Request
 from looktwice.core.inspection.settings import Controls
 from looktwice.core.store.repository import open_release
 from looktwice.dataset.synthetic.drawings import hardware, plate
