@@ -78,7 +78,7 @@ def _release_with_engines(old: Path, staging: Path, cache: Path, machine: str) -
         else:
             _build_plan(step / GRAPH_FILE, profile, plans[graph], machine)
         use_plan(step, plans[graph])
-    with _running(plans, open_release(decide, gpu=False).run) as run:
+    with _running(plans, open_release(decide, "cpu").run) as run:
         checked = parity.check(decide, make_decider(document, run))
         latencies = {graph: _milliseconds(run, graph, profile) for graph, profile in document["profiles"].items()}
     engines = {"machine": machine, "reused": reused, "milliseconds": latencies, "parity": checked}

@@ -104,7 +104,7 @@ def _build(
     }
     manifest.write(decide, "release", document)
     parity.write_reference(decide, make_decider(document, TorchRunner(graphs, "cpu")))
-    full = open_release(decide)
+    full = open_release(decide, "cpu")
     document["parity"] = parity.check(decide, full)
     if precision != "fp32" and samples:
         feeds = acceptance.feeds(document, full.run, samples) if precision == "int8" else {}
@@ -113,9 +113,9 @@ def _build(
             reduced = fp16.halve(model) if precision == "fp16" else int8.quantise(model, feeds[graph])
             tracing.save(reduced, files[graph])
         manifest.write(decide, "release", document := document | {"precision": precision})
-        document |= acceptance.accept(document, full.run, open_release(decide).run, samples)
+        document |= acceptance.accept(document, full.run, open_release(decide, "cpu").run, samples)
         manifest.write(decide, "release", document)
-        parity.write_reference(decide, open_release(decide))
+        parity.write_reference(decide, open_release(decide, "cpu"))
     manifest.write(decide, "release", document)
     return decide
 

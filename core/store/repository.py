@@ -12,11 +12,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ..classifier import Classifier, ClassifierSettings
-from ..errors import InputError
+from ..errors import InputError, LooktwiceError
 from ..inspection.inspector import Inspector
 from ..inspection.settings import InspectorSettings
 from ..runtime.graphs import Run
-from ..runtime.onnx_runner import OnnxRunner
+from ..runtime.runners import RUNNERS, device_of
+from ..runtime.targets import find_target
 from . import manifest, migrations
 
 MODELS = "models"
@@ -52,6 +53,10 @@ def summary(document: manifest.Manifest) -> manifest.Manifest:
     """What a checkpoint's or a release's user needs to know of it."""
     settings = document["settings"]
     found = {name: document[name] for name in ("model", "task", "release", "target", "precision") if name in document}
+    if "target" in document:
+        found["device"] = find_target(document["target"]).device
+    if digests := document.get("training", {}).get("image_digests"):  # So that `evaluate` can leave them out.
+        found["image_digests"] = digests
     if "engines" in document:
         found["engines"] = document["engines"]["machine"]
     if document["task"] == "classify":
@@ -61,6 +66,15 @@ def summary(document: manifest.Manifest) -> manifest.Manifest:
     if product := inspecting.product:
         found |= {"defects": product.thresholds, "calibrated": product.calibrated}
     return found
+
+
+def summary_here(release: manifest.Manifest) -> manifest.Manifest:
+    """A release's `summary`, with the device that would answer in this process, or "unavailable"."""
+    try:
+        device = device_of(release)
+    except LooktwiceError:
+        device = "unavailable"
+    return summary(release) | {"device": device}
 
 
 def read_settings(document: manifest.Manifest) -> Settings:
@@ -79,11 +93,14 @@ def make_decider(document: manifest.Manifest, run: Run) -> Classifier | Inspecto
     return Inspector(run, settings, *names)
 
 
-def open_release(decide_step: Path, gpu: bool = True) -> Classifier | Inspector:
-    """A release on ONNX Runtime, from the folder of its decide step. INT8 was checked on a CPU, and stays there."""
+def graph_files(decide_step: Path, release: manifest.Manifest) -> dict[str, Path]:
+    """The ONNX file of each of a release's graphs."""
+    steps = {graph: step_name(release["model"], release["release"], graph) for graph in release["graphs"]}
+    return {graph: decide_step.parent / step / GRAPH_FILE for graph, step in steps.items()}
+
+
+def open_release(decide_step: Path, device: str | None = None) -> Classifier | Inspector:
+    """A release in this process, from the folder of its decide step. By default it runs on `device_of` it."""
     release = manifest.read(decide_step, "release")
-    files = {
-        graph: decide_step.parent / step_name(release["model"], release["release"], graph) / GRAPH_FILE
-        for graph in release["graphs"]
-    }
-    return make_decider(release, OnnxRunner(files, gpu and release["precision"] != "int8"))
+    runner = RUNNERS[device or device_of(release)]
+    return make_decider(release, runner(graph_files(decide_step, release)))

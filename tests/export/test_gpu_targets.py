@@ -14,6 +14,7 @@ import pytest
 from looktwice.client import Embedded
 from looktwice.core.errors import InputError
 from looktwice.core.imaging import masks
+from looktwice.core.runtime.cuda_runner import CudaRunner
 from looktwice.core.store import manifest
 from looktwice.core.store.repository import open_release
 from looktwice.dataset.synthetic import drawings
@@ -134,7 +135,7 @@ def test_the_engine_builder_that_the_repository_carries_needs_no_torch(exported)
 @pytest.mark.parametrize("name", ["classify", "plates"])
 def test_embedded_passes_parity_on_cuda(exported, name):
     decider = open_release(decide := releases.current(exported, name))
-    assert decider.run.on_gpu
+    assert isinstance(decider.run, CudaRunner)
     parity.check(decide, decider)
 
 
