@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -10,17 +11,22 @@ from typing import TypeGuard
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, ImageOps
+from PIL import ExifTags, Image, ImageFile, ImageOps, ImageSequence
 
 from ..errors import InputError
+from . import levels
 
 Source = str | os.PathLike[str] | bytes | np.ndarray | Image.Image
-Window = tuple[int, int]
+Window = levels.Window
 
 MAX_BYTES = 512 * 2**20
 MAX_PIXELS = 128_000_000
-FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
-SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".bmp", ".tif", ".tiff", ".webp"})
+MAX_PAGES = 32  # Of a TIFF file: one picture and its reduced copies.
+FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM")  # By Pillow's names. Its PPM includes PGM and PBM.
+FORMAT_NAMES = "JPEG, PNG, BMP, TIFF, WebP, PGM or PPM"
+SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".ppm", ".pbm", ".pnm"}
+)
 
 
 def is_path(source: object) -> TypeGuard[str | os.PathLike[str]]:
@@ -82,7 +88,7 @@ def _plain_errors() -> Iterator[None]:
     except InputError:
         raise
     except Image.UnidentifiedImageError as error:
-        raise InputError("not a JPEG, PNG, BMP, TIFF or WebP image") from error
+        raise InputError(f"not a {FORMAT_NAMES} image") from error
     except Image.DecompressionBombError as error:
         raise InputError(f"the image is over the limit of {MAX_PIXELS:,} pixels") from error
     except Exception as error:  # Pillow's decoders raise many types on a damaged file.
@@ -95,31 +101,21 @@ def encode(pixels: np.ndarray) -> bytes:
     return cv2.imencode(".png", pixels[..., order])[1].tobytes()
 
 
+def level_range(pixels: np.ndarray) -> levels.Range | None:
+    """The levels that loaded pixels use, for `levels.choose_window`. None if they are 8-bit."""
+    return levels.measure(_colours(pixels))
+
+
 def find_window(frames: Iterable[np.ndarray]) -> Window | None:
     """The 16-bit levels that become 0 and 255, from a model's own images. None if all are 8-bit."""
-    ranges = [(int(c.min()), int(c.max())) for c in map(_colours, frames) if c.dtype == np.uint16]
-    if not ranges:
-        return None
-    low, high = min(r[0] for r in ranges), max(r[1] for r in ranges)
-    full = 2 ** max(8, high.bit_length() + high.bit_length() % 2) - 1  # Sensors have 8, 10, ... 16 bits.
-    span = max(high - low, 64)
-    if span * 8 >= full:
-        return 0, full
-    return max(0, low - span // 2), high + span // 2  # A narrow band, as from a thermal camera.
+    return levels.choose_window(map(level_range, frames))
 
 
 def to_rgb(pixels: np.ndarray, window: Window | None) -> np.ndarray:
     """Loaded pixels as uint8 [H, W, 3]. Alpha is dropped; 16-bit levels go through `window`."""
     pixels = _colours(pixels)
     if pixels.dtype == np.uint16:
-        if window is None and pixels.max() < 2**14:
-            raise InputError(
-                "this 16-bit image may hold 10- to 14-bit data, and the model's own images were 8-bit, so "
-                "its white level is unknown: convert it to 8 bits, or build the model from 16-bit images"
-            )
-        low, high = window or (0, 65535)
-        table = np.clip((np.arange(65536) - low) * (255 / (high - low)), 0, 255).round().astype(np.uint8)
-        pixels = table[pixels]
+        pixels = levels.to_eight_bits(pixels, window)
     return np.repeat(pixels, 3, axis=2) if pixels.shape[2] == 1 else np.ascontiguousarray(pixels)
 
 
@@ -149,20 +145,58 @@ def _open(data: bytes) -> ImageFile.ImageFile:
         raise InputError("the file is empty")
     image = Image.open(io.BytesIO(data), formats=FORMATS)
     _check_size(image.height, image.width)
-    # The later frames of a phone's MPO file are previews; in other formats they are more pictures.
-    if image.format != "MPO" and getattr(image, "is_animated", False):
+    if _holds_several(image, data):
         raise InputError("the file holds several pages or frames: save each as its own image")
+    # A camera's raw file is a TIFF that starts with a preview. A verdict on that would miss small defects.
+    if image.format == "TIFF" and _is_reduced_copy(image):
+        raise InputError("the file starts with a thumbnail, as a camera's raw file does: save the picture on its own")
     return image
+
+
+def _holds_several(image: ImageFile.ImageFile, data: bytes) -> bool:
+    """Previews and thumbnails do not count as pictures."""
+    if image.format == "MPO":  # The later frames of a phone's photograph are previews.
+        return False
+    if image.format == "PPM":  # Another picture may follow directly after the pixels.
+        pixel_bytes = len(image.getbands()) * (2 if _is_deep(image) else 1)
+        end = image.tile[0][2] + image.width * image.height * pixel_bytes
+        return bool(re.match(rb"\s*P[1-6]\s", data[end : end + 16]))
+    if image.format != "TIFF":
+        return getattr(image, "is_animated", False)
+    pictures = 0
+    pages = ImageSequence.Iterator(Image.open(io.BytesIO(data), formats=["TIFF"]))  # `image` stays on its first page.
+    for number, page in enumerate(pages, 1):
+        pictures += not _is_reduced_copy(page)
+        if pictures > 1 or number > MAX_PAGES:
+            return True
+    return False
+
+
+def _is_reduced_copy(page: Image.Image) -> bool:
+    """Whether a TIFF page is flagged as a thumbnail, by today's tag or by the one that it replaced."""
+    tags = page.getexif()
+    return bool(tags.get(ExifTags.Base.NewSubfileType, 0) & 1) or tags.get(ExifTags.Base.SubfileType) == 2
+
+
+def _is_deep(image: ImageFile.ImageFile) -> bool:
+    """Whether Pillow would change the levels: it cuts 16-bit colour to 8 bits, and rescales a 12-bit PGM."""
+    if image.format == "PPM" and image.mode == "RGB":
+        decoder_arguments = image.tile[0][3]  # They end with the file's white level, unless that is 255.
+        return isinstance(decoder_arguments, tuple) and decoder_arguments[-1] > 255
+    if image.format == "PPM":
+        return image.mode == "I"
+    return image.format in ("PNG", "TIFF") and image.mode in ("RGB", "RGBA") and ";16" in str(image.tile[:1])
 
 
 def _decode(data: bytes, least_side: int | None) -> np.ndarray:
     image = _open(data)
-    if image.mode in ("RGB", "RGBA") and ";16" in str(image.tile[:1]) and image.format in ("PNG", "TIFF"):
-        # Pillow keeps only the high byte of 16-bit colour.
-        deep = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR)
+    if _is_deep(image):
+        grey = len(image.getbands()) == 1
+        flags = cv2.IMREAD_ANYDEPTH | (cv2.IMREAD_GRAYSCALE if grey else cv2.IMREAD_COLOR)
+        deep = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
         if deep is None:
             raise InputError("the image is damaged: its 16-bit pixels do not decode")
-        return deep[..., ::-1]
+        return deep if grey else deep[..., ::-1]
     if least_side:
         image.draft(None, (least_side, least_side))
     return _from_pil(image)
@@ -172,10 +206,10 @@ def _from_pil(image: Image.Image) -> np.ndarray:
     _check_size(image.height, image.width)
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I"):
-        levels = np.asarray(image)
-        if levels.min() < 0 or levels.max() > 65535:
+        values = np.asarray(image)
+        if values.min() < 0 or values.max() > levels.WHITE:
             raise InputError("the image has signed or 32-bit levels: save it with 8 or 16 unsigned bits")
-        return levels.astype(np.uint16)
+        return values.astype(np.uint16)
     if image.mode == "F":
         raise InputError("the image has floating-point levels: save it with 8 or 16 unsigned bits")
     if image.mode not in ("L", "LA", "RGB", "RGBA"):

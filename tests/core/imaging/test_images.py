@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-from PIL import Image
+from PIL import Image, TiffImagePlugin
 
 from looktwice.core.errors import InputError
-from looktwice.core.imaging import folders, images
+from looktwice.core.imaging import images
 
 RGB = np.random.default_rng(0).integers(0, 256, (12, 20, 3), np.uint8)
 
@@ -105,11 +105,42 @@ def test_bad_input_names_its_cause(source, cause):
         images.load(source)
 
 
-def test_folders_pass_over_litter(tmp_path):
-    for name in ("b.JPG", "a ü.png", "deep/c.tif", "._b.JPG", ".DS_Store", "Thumbs.db", "__MACOSX/d.png", "notes.txt"):
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).touch()
-    assert [path.name for path in folders.expand([tmp_path])] == ["a ü.png", "b.JPG", "c.tif"]
+@pytest.mark.parametrize("white", [255, 1023, 4095, 65535])
+@pytest.mark.parametrize(("magic", "channels"), [("P2", 1), ("P3", 3), ("P5", 1), ("P6", 3)])
+def test_pgm_and_ppm_keep_their_levels(magic, channels, white):
+    pixels = np.random.default_rng(0).integers(0, white + 1, (12, 20, channels), np.uint16)
+    stored = pixels.astype(">u2" if white > 255 else "u1")
+    body = stored.tobytes() if magic > "P3" else " ".join(map(str, pixels.flat)).encode() + b"\n"
+    data = f"{magic}\n# a camera\n20 12\n{white}\n".encode() + body
+    loaded = images.load(data)
+    assert np.array_equal(loaded, pixels)
+    assert (loaded.itemsize, images.size(data)) == (stored.itemsize, (12, 20))
+    with pytest.raises(InputError, match="damaged"):
+        images.load(data[:-40])
+    if magic > "P3":
+        with pytest.raises(InputError, match="several pages"):
+            images.load(data * 2)
+
+
+def tiff(*pages):
+    """Each page is its pixels and its tags."""
+    buffer = io.BytesIO()
+    with TiffImagePlugin.AppendingTiffWriter(buffer) as writer:
+        for pixels, tags in pages:
+            Image.fromarray(pixels).save(writer, "TIFF", tiffinfo=tags)
+            writer.newFrame()
+        return buffer.getvalue()
+
+
+@pytest.mark.parametrize("reduced", [{254: 1}, {255: 2}], ids=["NewSubfileType", "SubfileType"])
+def test_a_tiff_thumbnail_is_passed_over_and_never_answered_for(reduced):
+    picture, thumbnail = (RGB, {}), (RGB[::4, ::4], reduced)
+    assert np.array_equal(images.load(tiff(picture, thumbnail, thumbnail)), RGB)
+    assert images.size(tiff(picture, thumbnail)) == (12, 20)
+    with pytest.raises(InputError, match="several pages"):
+        images.load(tiff(picture, thumbnail, picture))
+    with pytest.raises(InputError, match="starts with a thumbnail"):
+        images.load(tiff(thumbnail))
 
 
 def test_real_awkward_files(shared):
