@@ -3,11 +3,11 @@
 import ctypes
 import json
 import os
+import secrets
 import shutil
 import sys
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,7 @@ def write(folder: Path, kind: str, content: Manifest) -> None:
 
 
 def replace_file(file: Path, content: str | bytes) -> None:
-    """Whole or not at all."""
+    """Write a file whole or not at all. If it fails, an earlier file of that name stays as it was."""
     aside = file.with_name(f".{file.name}.partial")
     try:
         with aside.open("wb") as output:
@@ -35,8 +35,11 @@ def replace_file(file: Path, content: str | bytes) -> None:
             output.flush()
             os.fsync(output.fileno())
         aside.replace(file)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(file)) from error  # Name the file that was asked for.
     finally:
-        aside.unlink(missing_ok=True)
+        with suppress(OSError):
+            aside.unlink()
 
 
 def flush(folder: Path) -> None:
@@ -88,27 +91,40 @@ def staged(folder: Path, kind: str) -> Iterator[Path]:
 
     Files that the user kept in the old folder, and that the new one does not have, are carried over.
     """
+    from .scratch import scratch_folder  # It needs filelock, which a server does not have.
+
     folder = folder.resolve()
     check_replaceable(folder, kind)
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f".{folder.name}.", dir=folder.parent) as scratch:
-        new, old = Path(scratch, "new"), Path(scratch, "old")
+    with scratch_folder(folder.parent) as scratch:
+        new = scratch / "new"
         new.mkdir()
         yield new
         if folder.exists():
-            for kept in folder.iterdir():
-                if not (new / kept.name).exists():
-                    (shutil.copytree if kept.is_dir() else shutil.copy2)(kept, new / kept.name)
+            _carry_over(folder, new)
         flush(new)
-        if folder.exists() and _exchange(new, folder):
-            return
-        try:
-            if folder.exists():
-                folder.rename(old)
+        if not folder.exists():
             new.rename(folder)
-        finally:
-            if old.exists() and not folder.exists():
-                old.rename(folder)
+        elif not _exchange(new, folder):
+            _replace_in_steps(new, folder, discard=scratch / "old")
+
+
+def _carry_over(old: Path, new: Path) -> None:
+    for kept in old.iterdir():
+        if not (new / kept.name).exists():
+            copy = shutil.copytree if kept.is_dir() else shutil.copy2
+            copy(kept, new / kept.name)
+
+
+def _replace_in_steps(new: Path, folder: Path, discard: Path) -> None:
+    """The old folder waits in plain sight. After a kill it may be the only copy, and scratch folders get removed."""
+    old = folder.with_name(f"{folder.name}.old-{secrets.token_hex(4)}")
+    try:
+        folder.rename(old)
+        new.rename(folder)
+    finally:
+        if old.exists():
+            old.rename(discard if folder.exists() else folder)
 
 
 def _exchange(first: Path, second: Path) -> bool:

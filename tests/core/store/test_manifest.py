@@ -1,3 +1,7 @@
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
 from looktwice.core.errors import InputError
@@ -19,12 +23,35 @@ def test_a_failed_write_leaves_the_old_folder_whole(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
 
 
-def test_replacing_keeps_the_users_own_files(tmp_path):
+@pytest.mark.parametrize("in_one_step", [True, False])
+def test_replacing_keeps_the_users_own_files(tmp_path, monkeypatch, in_one_step):
+    if not in_one_step:
+        monkeypatch.setattr(manifest, "_exchange", lambda *folders: False)
     store(tmp_path / "out", 1)
     (tmp_path / "out" / "notes.txt").write_text("mine")
     store(tmp_path / "out", 2)
     assert manifest.read(tmp_path / "out", "checkpoint")["value"] == 2
     assert (tmp_path / "out" / "notes.txt").read_text() == "mine"
+    assert [path.name for path in tmp_path.iterdir()] == ["out"]
+
+
+def test_a_killed_writers_scratch_folder_is_removed_and_a_live_ones_is_kept(tmp_path):
+    code = """if True:
+        import pathlib, sys
+        from looktwice.core.store import manifest
+        with manifest.staged(pathlib.Path(sys.argv[1]), "checkpoint") as staging:
+            print(staging, flush=True)
+            input()
+    """
+    command = [sys.executable, "-c", code, tmp_path / "other"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as writer:
+        staging = Path(writer.stdout.readline().strip())
+        store(tmp_path / "out", 1)
+        assert staging.is_dir()
+        writer.kill()
+        writer.wait()
+    store(tmp_path / "out", 2)
+    assert [path.name for path in tmp_path.iterdir()] == ["out"]
 
 
 @pytest.mark.parametrize(
