@@ -16,12 +16,15 @@ import cv2
 import numpy as np
 
 from ..imaging import images
-from ..imaging.tiling import Grid, Tile, in_pixels
+from ..imaging.tiling import MAX_TILES, Grid, Tile, in_pixels
 from ..results import GENERAL, TRAINED
 from ..runtime.graphs import Handle, Run, scores
 
 UNSEEN = -30.0  # The logit of a patch that no tile answers for.
 MASK_LEVEL = 0.3
+# A request keeps the features of this many tiles of an image: 30 megapixels at scale 1, in 350 MB.
+# The others cost time in place of memory, and only where a second pass or a second defect reads them.
+KEPT_TILES = 128
 
 
 @dataclass(frozen=True)
@@ -29,12 +32,21 @@ class EncodedTile(Tile):
     """A tile with its pixels, uint8 [1, H, W, 3], and its features [1, h, w, C]."""
 
     pixels: np.ndarray
-    features: Handle
+    kept: Handle | None  # The features, unless they were given up to save memory.
+    encode: Callable[[np.ndarray], Handle]
+
+    @property
+    def features(self) -> Handle:
+        return self.encode(self.pixels) if self.kept is None else self.kept
+
+    @property
+    def nbytes(self) -> int:
+        return self.pixels.nbytes + (0 if self.kept is None else self.kept.nbytes)
 
 
 @dataclass(frozen=True)
 class Patches:
-    """Features picked from any number of encoded_images."""
+    """The features [1, 1, count, C] of patches picked from any number of images."""
 
     features: Handle
     count: int
@@ -42,7 +54,7 @@ class Patches:
 
 @dataclass(frozen=True)
 class EncodedImage:
-    """`tiles` may be only some of the grid's tiles."""
+    """An image's tiles with their features. A support's target keeps only some of its grid's tiles."""
 
     run: Run
     grid: Grid
@@ -50,19 +62,32 @@ class EncodedImage:
 
     @classmethod
     def encode(
-        cls, run: Run, rgb: np.ndarray, scale: float, segmenter: str = GENERAL, at_once: int = 1
+        cls,
+        run: Run,
+        rgb: np.ndarray,
+        scale: float,
+        segmenter: str = GENERAL,
+        at_once: int = 1,
+        kept_tiles: int = MAX_TILES,
     ) -> "EncodedImage":
+        """Encode `at_once` tiles a call. Those after the first `kept_tiles` are encoded anew at each use instead."""
         grid = Grid((rgb.shape[0], rgb.shape[1]), scale)
-        graph, at_once = ("propose", 1) if segmenter == TRAINED else ("encode", at_once)
-        scaled, encoded_tiles = grid.scale_image(rgb), []
-        for start in range(0, len(grid.tiles), at_once):
-            tiles = grid.tiles[start : start + at_once]
-            pixels = np.stack([scaled[in_pixels(tile.area)] for tile in tiles])
-            stacked = features = run(graph, {"pixels": pixels})["features"]
+        graph = "propose" if segmenter == TRAINED else "encode"
+        stack_size = 1 if segmenter == TRAINED else at_once
+
+        def encode(pixels: np.ndarray) -> Handle:
+            return run(graph, {"pixels": pixels})["features"]
+
+        encoded_tiles: list[EncodedTile] = []
+        for tiles, pixels in _cut(grid, rgb, stack_size):
+            stacked = encode(pixels) if len(encoded_tiles) < kept_tiles else None
             for index, tile in enumerate(tiles):
-                if len(tiles) > 1:
+                features = stacked
+                if stacked is not None and len(tiles) > 1:
                     features = run("pick", {"features": stacked, "index": np.array([index], np.int64)})["tile"]
-                encoded_tiles.append(EncodedTile(tile.area, tile.own, pixels[index : index + 1], features))
+                encoded_tiles.append(
+                    EncodedTile(tile.area, tile.own, pixels=pixels[index : index + 1], kept=features, encode=encode)
+                )
         return cls(run, grid, encoded_tiles)
 
     @property
@@ -71,7 +96,7 @@ class EncodedImage:
 
     @property
     def nbytes(self) -> int:
-        return sum(tile.pixels.nbytes + tile.features.nbytes for tile in self.tiles)
+        return sum(tile.nbytes for tile in self.tiles)
 
     def assemble(self, answer: Callable[[EncodedTile], np.ndarray]) -> np.ndarray:
         """One map [..., patches down, patches across] from each tile's [..., h, w]."""
@@ -82,20 +107,17 @@ class EncodedImage:
         return whole
 
     def gather(self, counts: np.ndarray, earlier: Patches | None = None) -> Patches | None:
-        """`earlier`, and then each patch as many times as the map `counts` says."""
+        """Append to `earlier` each of this image's patches, as many times as the map `counts` says."""
         for tile in self.tiles:
             within = np.zeros(counts[tile.area].shape, np.int64)
             within[tile.own_within] = counts[tile.own]
             index = np.repeat(np.arange(within.size, dtype=np.int64), within.ravel())
             if not len(index):
                 continue
-            if earlier:
+            if earlier:  # The graph numbers the patches of `second` after those of `first`.
                 index = np.concatenate([within.size + np.arange(earlier.count, dtype=np.int64), index])
-            inputs = {
-                "first": tile.features,
-                "second": earlier.features if earlier else tile.features,
-                "index": index,
-            }
+            features = tile.features
+            inputs = {"first": features, "second": earlier.features if earlier else features, "index": index}
             earlier = Patches(self.run("gather", inputs)["cells"], len(index))
         return earlier
 
@@ -125,7 +147,7 @@ class Query:
         self._run, self._source, self._at_once = run, source, at_once
         self.size = images.size(source)
         self._pictures: dict[images.Window | None, np.ndarray] = {}
-        self._scenes: dict[tuple[float, int, str], EncodedImage] = {}
+        self._encodings: dict[tuple[float, int, str], EncodedImage] = {}
 
     @cached_property
     def _pixels(self) -> np.ndarray:
@@ -143,14 +165,25 @@ class Query:
 
     def encoded(self, scale: float, window: images.Window | None, segmenter: str = GENERAL) -> EncodedImage:
         rgb = self.rgb(window)
-        if (key := (scale, id(rgb), segmenter)) not in self._scenes:
-            self._scenes[key] = EncodedImage.encode(self._run, rgb, scale, segmenter, self._at_once)
-        return self._scenes[key]
+        key = scale, id(rgb), segmenter  # Windows that give the same picture share its encoding.
+        if key not in self._encodings:
+            self._encodings[key] = EncodedImage.encode(self._run, rgb, scale, segmenter, self._at_once, KEPT_TILES)
+        return self._encodings[key]
 
 
 def to_mask(outline: np.ndarray) -> np.ndarray:
-    """Relative to the surest pixel, so that whatever is reported has a mask."""
+    """Cut an outline at a share of its own peak, so that every reported finding has some marked pixels."""
     return outline > MASK_LEVEL * outline.max()
+
+
+def _cut(grid: Grid, rgb: np.ndarray, stack_size: int) -> list[tuple[Sequence[Tile], np.ndarray]]:
+    """The grid's tiles in groups, each with its pixels [tiles, H, W, 3].
+
+    They are all cut before any is encoded, so that the scaled image is freed before the features pile up.
+    """
+    scaled = grid.scale_image(rgb)
+    groups = [grid.tiles[start : start + stack_size] for start in range(0, len(grid.tiles), stack_size)]
+    return [(tiles, np.stack([scaled[in_pixels(tile.area)] for tile in tiles])) for tiles in groups]
 
 
 def _standing_out(rgb: np.ndarray, shade: int) -> np.ndarray:
