@@ -1,10 +1,13 @@
 """Classify images on a Triton server: `python client/classify.py IMAGE... --url HOST:PORT [--json]`."""
 
 import argparse
+import os
+import signal
 import sys
 from pathlib import Path
 
 from looktwice.client import Client, InputError, printing, protocol
+from looktwice.core.errors import LooktwiceError
 from looktwice.core.imaging import folders
 
 
@@ -15,15 +18,24 @@ def main() -> int:
     parser.add_argument("--model", help="the model's name in the repository (default: classify)")
     parser.add_argument("--json", action="store_true", help="print one JSON object a line")
     arguments = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Unwind, so that the summary says what is missing.
     try:
         paths = folders.expand(arguments.images)
-        with Client(arguments.url, arguments.model) as client, printing.Printer("classify", arguments.json) as printer:
+        with (
+            Client(arguments.url, arguments.model) as client,
+            printing.Printer("classify", arguments.json, paths=paths) as printer,
+        ):
             for path, answer in zip(paths, client.classify_many(paths), strict=True):
                 printer.add(path, answer)
         return printer.status()
-    except InputError as error:
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it once more at exit.
+        return 1
+    except (LooktwiceError, OSError) as error:
         printing.print_error(error)
-        return 2
+        return 2 if isinstance(error, InputError) else 1
 
 
 if __name__ == "__main__":

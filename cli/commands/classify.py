@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from .. import options
-from ..answers import BothPasses, Images, Strict, Table, deliver
+from ..answers import BothPasses, Images, Strict, Table, deliver, find_images
 
 
 def classify(
@@ -21,9 +21,7 @@ def classify(
     json: options.Json = False,
 ) -> None:
     """Answer each image with a label or "unknown"."""
-    from ...core.imaging.folders import expand
-
-    paths = expand(images)
+    paths = find_images(images, out)
     with options.open_runner(repository, url, model) as runner:
         answers = runner.classify_many(paths, both_passes=both_passes)
         raise typer.Exit(deliver("classify", paths, answers, out, ["overlays"], table, json, fail_on_reject))

@@ -6,6 +6,7 @@ import os
 import secrets
 import shutil
 import sys
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -28,7 +29,7 @@ def write(folder: Path, kind: str, content: Manifest) -> None:
 
 def replace_file(file: Path, content: str | bytes) -> None:
     """Write a file whole or not at all. If it fails, an earlier file of that name stays as it was."""
-    aside = file.with_name(f".{file.name}.partial")
+    aside = file.with_name(f".{zlib.crc32(os.fsencode(file.name)):08x}.partial")  # A longer name might not fit.
     try:
         with aside.open("wb") as output:
             output.write(content.encode() if isinstance(content, str) else content)

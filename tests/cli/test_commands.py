@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-BOTH = {"image", "model", "release", "threshold"}
+BOTH = {"image", "model", "release", "threshold", "fault"}
 
 
 def test_the_demo_answers_rightly_and_draws_it(demo, home):
