@@ -21,6 +21,8 @@ Window = levels.Window
 
 MAX_BYTES = 512 * 2**20
 MAX_PIXELS = 128_000_000
+LARGE_PIXELS = 16_000_000  # A larger picture is handled piece by piece, to save memory.
+BAND_ROWS = 256
 MAX_PAGES = 32  # Of a TIFF file: one picture and its reduced copies.
 FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM")  # By Pillow's names. Its PPM includes PGM and PBM.
 FORMAT_NAMES = "JPEG, PNG, BMP, TIFF, WebP, PGM or PPM"
@@ -121,7 +123,17 @@ def to_rgb(pixels: np.ndarray, window: Window | None) -> np.ndarray:
 
 def resize(rgb: np.ndarray, height: int, width: int) -> np.ndarray:
     """Antialiased bicubic resizing of the whole picture."""
-    return np.asarray(Image.fromarray(rgb).resize((width, height), Image.Resampling.BICUBIC))
+
+    def resized(pixels: np.ndarray) -> np.ndarray:
+        return np.asarray(Image.fromarray(pixels).resize((width, height), Image.Resampling.BICUBIC))
+
+    if rgb.ndim == 2 or max(rgb.shape[0] * rgb.shape[1], height * width) <= LARGE_PIXELS:
+        return resized(rgb)
+    # One channel at a time gives the same levels, and Pillow's working copies take a quarter of the memory.
+    result = np.empty((height, width, rgb.shape[2]), np.uint8)
+    for channel in range(rgb.shape[2]):
+        result[..., channel] = resized(rgb[..., channel])
+    return result
 
 
 def _colours(pixels: np.ndarray) -> np.ndarray:
@@ -204,7 +216,21 @@ def _decode(data: bytes, least_side: int | None) -> np.ndarray:
 
 def _from_pil(image: Image.Image) -> np.ndarray:
     _check_size(image.height, image.width)
-    image = ImageOps.exif_transpose(image)
+    image.load()  # A PNG's orientation may lie behind its pixels, and a TIFF is turned as it loads.
+    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:  # Otherwise this would only make a copy.
+        image = ImageOps.exif_transpose(image)
+    if image.height * image.width <= LARGE_PIXELS:
+        return _to_array(image)
+    # Pillow hands its pixels over through two more copies of them, so take a band at a time.
+    first_row = _to_array(image.crop((0, 0, image.width, 1)))
+    pixels = np.empty((image.height, *first_row.shape[1:]), first_row.dtype)
+    for top in range(0, image.height, BAND_ROWS):
+        bottom = min(top + BAND_ROWS, image.height)
+        pixels[top:bottom] = _to_array(image.crop((0, top, image.width, bottom)))
+    return pixels
+
+
+def _to_array(image: Image.Image) -> np.ndarray:
     if image.mode.startswith("I"):
         values = np.asarray(image)
         if values.min() < 0 or values.max() > levels.WHITE:

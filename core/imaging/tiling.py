@@ -115,7 +115,16 @@ def relative(cover: np.ndarray) -> np.ndarray:
 
 
 def pool(mask: np.ndarray, size: Size) -> np.ndarray:
-    return cv2.resize(mask.astype(np.float32), size[::-1], interpolation=cv2.INTER_AREA)
+    """The mean of `mask` over each cell of a grid of `size`."""
+
+    def means(values: np.ndarray, height: int, width: int) -> np.ndarray:
+        return cv2.resize(values.astype(np.float32, copy=False), (width, height), interpolation=cv2.INTER_AREA)
+
+    if mask.size > images.LARGE_PIXELS and 2 * size[0] <= mask.shape[0] and 2 * size[1] <= mask.shape[1]:
+        # Narrow it a band at a time first, so that the whole mask is never held as floats.
+        bands = (mask[top : top + images.BAND_ROWS] for top in range(0, len(mask), images.BAND_ROWS))
+        mask = np.concatenate([means(band, len(band), size[1]) for band in bands])
+    return means(mask, *size)
 
 
 def _spans(patches: int) -> list[tuple[slice, slice]]:
