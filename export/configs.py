@@ -6,26 +6,19 @@ from pathlib import Path
 from typing import Any
 
 from google.protobuf import text_format
-from tritonclient.grpc import model_config_pb2
 from tritonclient.utils import np_to_triton_dtype
 
 from .. import model_repository
-from ..core.errors import InputError
+from ..core.runtime.targets import Target
 from ..core.store import manifest
+from ..core.store.ensembles import protobuf
+from ..core.store.ensembles import read_config as read
 from ..core.store.repository import CONFIG, SUMMARY, summary
 
 TEMPLATES = Path(model_repository.__file__).parent
-
-protobuf: Any = model_config_pb2  # Generated at import, so it has no static types.
+KINDS = protobuf.ModelInstanceGroup
 
 Tensors = Sequence[tuple[str, Any, Sequence[int]]]
-
-
-def read(folder: Path) -> Any:
-    try:
-        return text_format.Parse((folder / CONFIG).read_bytes(), protobuf.ModelConfig())
-    except (OSError, text_format.ParseError) as error:
-        raise InputError(f"{folder / CONFIG} is damaged: {error}") from error
 
 
 def write(folder: Path, config: Any) -> None:
@@ -59,11 +52,14 @@ def decide_config(task: str) -> Any:
     return config
 
 
-def graph_config(inputs: Tensors, outputs: Tensors, examples: Mapping[str, Sequence[int]], gpu: bool) -> Any:
-    """Graphs are not batched by Triton: the decide step sends each a stacked tensor."""
-    config, kinds = protobuf.ModelConfig(backend="onnxruntime", max_batch_size=0), protobuf.ModelInstanceGroup
-    # Features pass from graph to graph on the device, so all keep to one.
-    config.instance_group.add(kind=kinds.KIND_GPU if gpu else kinds.KIND_CPU, count=1, gpus=[0] if gpu else [])
+def graph_config(inputs: Tensors, outputs: Tensors, examples: Mapping[str, Sequence[int]], target: Target) -> Any:
+    """Graphs are not batched by Triton: the decide step sends each a stacked tensor. `examples` are warm-up shapes."""
+    config = protobuf.ModelConfig(max_batch_size=0)
+    if target.gpu:  # Features pass from graph to graph on the device, so all graphs keep to the first GPU.
+        config.instance_group.add(kind=KINDS.KIND_GPU, count=1, gpus=[0])
+    else:
+        config.instance_group.add(kind=KINDS.KIND_CPU, count=1)
+    use_onnx_runtime(config)
     for tensors, values in ((config.input, inputs), (config.output, outputs)):
         for name, dtype, dims in values:
             tensors.add(name=name, data_type=f"TYPE_{np_to_triton_dtype(dtype)}", dims=dims)
@@ -72,3 +68,19 @@ def graph_config(inputs: Tensors, outputs: Tensors, examples: Mapping[str, Seque
         zeros = protobuf.ModelWarmup.Input(data_type=tensor.data_type, dims=examples[tensor.name], zero_data=True)
         warm_up.inputs[tensor.name].CopyFrom(zeros)
     return config
+
+
+def use_onnx_runtime(config: Any) -> None:
+    """Have a graph's step run its ONNX file."""
+    config.backend = "onnxruntime"
+    config.platform = ""
+    if config.instance_group[0].kind == KINDS.KIND_GPU:
+        # Triton's number for the heuristic search, which `core.runtime.cuda_runner` also uses and explains.
+        config.parameters["cudnn_conv_algo_search"].string_value = "1"
+
+
+def use_tensorrt(config: Any) -> None:
+    """Have a graph's step run its engine."""
+    config.backend = "tensorrt"
+    config.platform = "tensorrt_plan"
+    config.parameters.clear()

@@ -1,9 +1,9 @@
-"""Build TensorRT engines on the serving machine, and serve them as a new release. Nothing here needs PyTorch."""
+"""Build TensorRT engines in the serving image, and serve them as a new release. Nothing here needs PyTorch."""
 
 import hashlib
 import json
+import shutil
 import statistics
-import subprocess
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -13,14 +13,17 @@ from typing import Any
 
 import numpy as np
 
-from ..core.errors import InputError, LooktwiceError
+from ..core.errors import InputError, LooktwiceError, ModelError
 from ..core.runtime.graphs import Run
-from ..core.store import manifest
+from ..core.runtime.machine import BUILD_COMMAND, Machine, this_machine
+from ..core.runtime.targets import CPU, find_target
+from ..core.store import ensembles, manifest
 from ..core.store.repository import GRAPH_FILE, make_decider, open_release, step_name
 from . import configs, parity, releases
 
 FOLDER = "engines"
 PLAN = "1/model.plan"
+TIMED_CALLS = 30
 
 Profile = Mapping[str, Any]  # For each input: its least, usual and largest shape.
 
@@ -29,46 +32,68 @@ def build(repository: Path, wait: releases.WaitUntilReady | None = None) -> list
     """For every model that was exported for TensorRT. Only the backbones become engines: the rest is small."""
     manifest.read(repository, "repository")
     with releases.changing(repository) as staging:
-        steps = [releases.current(repository, name) for name in releases.names(repository)]
-        steps = [step for step in steps if manifest.read(step, "release")["target"] == "tensorrt"]
+        steps = [ensembles.current(repository, name) for name in ensembles.names(repository)]
+        steps = [step for step in steps if find_target(manifest.read(step, "release")["target"]).engines]
         if not steps:
             raise InputError(f"no model of {repository} is for TensorRT: export with --target tensorrt")
-        machine = describe_machine()
+        machine = this_machine()
+        _check_builder(machine)
         built = [_release_with_engines(step, staging, repository / FOLDER, machine) for step in steps]
         documents = [manifest.read(step, "release") for step in built]
         releases.install(built, repository, wait)
     return documents
 
 
-def describe_machine() -> str:
-    """What an engine is tied to."""
-    try:
-        query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader", "--id=0"]
-        gpu = subprocess.check_output(query, text=True, stderr=subprocess.STDOUT).strip()
-    except (OSError, subprocess.CalledProcessError) as error:
-        raise LooktwiceError("building engines needs an NVIDIA GPU: run this on the serving machine") from error
-    return f"{gpu}, TensorRT {import_module('tensorrt').__version__}"
-
-
-def plan_name(graph_file: Path, profile: Profile, machine: str) -> str:
+def plan_name(graph_file: Path, profile: Profile, machine: Machine) -> str:
     """By content, so that a release which changes only defects or thresholds finds its engines built."""
     with graph_file.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256")
-    digest.update(json.dumps([profile, machine]).encode())
+    digest.update(json.dumps([profile, str(machine)]).encode())
     return f"{digest.hexdigest()[:24]}.plan"
 
 
 def use_plan(step: Path, plan: Path) -> None:
     """Have Triton run a graph's step from `plan`. The ONNX file stays, for `Embedded` and the next build."""
     (step / PLAN).unlink(missing_ok=True)
-    releases.link(plan, step / PLAN)
-    config = configs.read(step)
-    config.backend, config.platform = "tensorrt", "tensorrt_plan"
+    shutil.copyfile(plan, step / PLAN)  # A hard link would change the ctime of a live plan, and Triton would reload it.
+    config = ensembles.read_config(step)
+    configs.use_tensorrt(config)
     configs.write(step, config)
 
 
-def _release_with_engines(old: Path, staging: Path, cache: Path, machine: str) -> Path:
+def build_plan(graph_file: Path, shapes: Profile, timings: Path | None = None, **options: Any) -> bytes:
+    """Compile one graph. `timings` caches what the builder measures, and `options` go to Polygraphy's `CreateConfig`.
+
+    The network is strongly typed, so the precision is the ONNX graph's own: TensorRT 11 has no flags for it.
+    """
+    trt: Any = import_module("polygraphy.backend.trt")
+    profile = trt.Profile()
+    for name, (least, usual, largest) in shapes.items():
+        profile.add(name, least, usual, largest)
+    if timings and timings.exists():
+        options["load_timing_cache"] = str(timings)
+    config = trt.CreateConfig(profiles=[profile], **options)
+    network = trt.NetworkFromOnnxPath(str(graph_file), strongly_typed=True)
+    try:
+        return bytes(trt.EngineBytesFromNetwork(network, config, save_timing_cache=timings and str(timings))())
+    except import_module("polygraphy.exception").PolygraphyException as error:
+        raise ModelError(f"TensorRT cannot build {graph_file.parents[1].name}: its log is above") from error
+
+
+def _check_builder(machine: Machine) -> None:
+    """The Python package brings its own copy of TensorRT, and an engine loads only in the version that built it."""
+    builder = import_module("tensorrt").__version__
+    if builder.split(".post")[0] != machine.tensorrt:
+        raise LooktwiceError(
+            f"Python has TensorRT {builder}, and Triton has {machine.tensorrt}, which could not load its engines. "
+            f"Build the image from deploy/Dockerfile again, and run: {BUILD_COMMAND}"
+        )
+
+
+def _release_with_engines(old: Path, staging: Path, cache: Path, machine: Machine) -> Path:
     decide, document = releases.clone(old, staging)
+    cache.mkdir(exist_ok=True)
+    timings = cache / f"{hashlib.sha256(str(machine).encode()).hexdigest()[:12]}.timings"
     plans, reused = {}, []
     for graph, profile in document["profiles"].items():
         step = staging / step_name(document["model"], document["release"], graph)
@@ -76,26 +101,14 @@ def _release_with_engines(old: Path, staging: Path, cache: Path, machine: str) -
         if plans[graph].exists():
             reused.append(graph)
         else:
-            _build_plan(step / GRAPH_FILE, profile, plans[graph], machine)
+            manifest.replace_file(plans[graph], build_plan(step / GRAPH_FILE, profile, timings))
         use_plan(step, plans[graph])
-    with _running(plans, open_release(decide, "cpu").run) as run:
+    with _running(plans, otherwise=open_release(decide, CPU).run) as run:
         checked = parity.check(decide, make_decider(document, run))
         latencies = {graph: _milliseconds(run, graph, profile) for graph, profile in document["profiles"].items()}
-    engines = {"machine": machine, "reused": reused, "milliseconds": latencies, "parity": checked}
+    engines = {"machine": str(machine), "reused": reused, "milliseconds": latencies, "parity": checked}
     manifest.write(decide, "release", document | {"engines": engines})
     return decide
-
-
-def _build_plan(graph_file: Path, shapes: Profile, plan: Path, machine: str) -> None:
-    """Strongly typed, so the precision is the ONNX graph's own: TensorRT 11 has no flags for it."""
-    trt: Any = import_module("polygraphy.backend.trt")
-    plan.parent.mkdir(exist_ok=True)
-    timings, profile = plan.with_name(f"{hashlib.sha256(machine.encode()).hexdigest()[:12]}.timings"), trt.Profile()
-    for name, (least, usual, largest) in shapes.items():
-        profile.add(name, least, usual, largest)
-    config = trt.CreateConfig(profiles=[profile], load_timing_cache=str(timings) if timings.exists() else None)
-    network = trt.NetworkFromOnnxPath(str(graph_file), strongly_typed=True)
-    manifest.replace_file(plan, bytes(trt.EngineBytesFromNetwork(network, config, save_timing_cache=str(timings))()))
 
 
 @contextmanager
@@ -123,7 +136,7 @@ def _milliseconds(run: Run, graph: str, profile: Profile) -> float:
         for name, shapes in profile.items()
     }
     times = []
-    for _ in range(30):
+    for _ in range(TIMED_CALLS):
         started = time.perf_counter()
         run(graph, inputs)
         times.append(1000 * (time.perf_counter() - started))

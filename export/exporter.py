@@ -2,38 +2,38 @@
 
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
 
-import onnx
-
 from .. import core
+from ..core.classifier import BATCH, ClassifierSettings
 from ..core.errors import InputError
-from ..core.imaging.tiling import TILES_AT_ONCE
+from ..core.runtime.targets import CPU, Target, find_target
 from ..core.store import manifest
-from ..core.store.repository import DECIDE, GRAPH_FILE, check_name, make_decider, open_release, step_name
+from ..core.store.repository import DECIDE, Settings, check_name, graph_files, make_decider, open_release, step_name
 from ..train.checkpoint import Checkpoint
-from ..train.common.torch_runner import TorchRunner
-from . import configs, deployment, parity, releases, tracing
-from .precision import acceptance, fp16, int8
+from ..train.common.torch_runner import Graph, TorchRunner
+from . import calibrations, configs, deployment, parity, releases, tracing
+from .precision import acceptance, lowering
 
-PRECISIONS = {"cpu": ("fp32", "int8"), "cuda": ("fp32", "fp16"), "tensorrt": ("fp32", "fp16")}
 SMALL_PICTURE = 64  # On a CPU, a batch of larger ones is no faster than taking them in turn, and often slower.
 
 
 @dataclass(frozen=True)
 class Options:
-    """Without a `precision`, a GPU target gets FP16 where there are `images` to check it on, and all else FP32."""
+    """Without a `precision`, a model with `images` to check it on gets the target's default, and any other FP32."""
 
     target: str = "cpu"
     precision: str | None = None
     images: Mapping[str, Path] = field(default_factory=dict)  # By model.
+    reset_calibration: bool = False  # Use the checkpoint's own thresholds, even if its release was calibrated.
 
     def precision_of(self, name: str) -> str:
-        precision = self.precision or ("fp16" if self.target != "cpu" and name in self.images else "fp32")
-        if precision not in PRECISIONS[self.target]:
-            raise InputError(f"--target {self.target} takes --precision {' or '.join(PRECISIONS[self.target])}")
+        target = find_target(self.target)
+        precision = self.precision or (target.checked_precision if name in self.images else "fp32")
+        if precision not in target.precisions:
+            raise InputError(f"--target {self.target} takes --precision {' or '.join(target.precisions)}")
         if precision != "fp32" and name not in self.images:
             raise InputError(f"{precision} must first be checked on your own images: add --images {name}=DIR")
         return precision
@@ -51,8 +51,7 @@ def export(
     """
     options = options or Options()
     manifest.check_replaceable(repository, "repository")
-    for name in checkpoints:
-        options.precision_of(check_name(name))
+    precisions = {name: options.precision_of(check_name(name)) for name in checkpoints}
     if strangers := options.images.keys() - checkpoints.keys():
         raise InputError(f"--images names {strangers.pop()!r}, and the models are: {', '.join(checkpoints)}")
     samples = {name: acceptance.choose(options.images[name]) for name in options.images}
@@ -60,64 +59,69 @@ def export(
         with manifest.staged(repository, "repository") as folder:
             manifest.write(folder, "repository", {})
     with releases.changing(repository) as staging:
-        steps = [_build(name, each, options, samples.get(name), staging) for name, each in checkpoints.items()]
+        steps = []
+        for name, checkpoint in checkpoints.items():
+            decide = _build(name, checkpoint, options, repository, staging)
+            if precisions[name] != "fp32":
+                lowering.lower(decide, precisions[name], samples[name])
+            steps.append(decide)
         documents = [manifest.read(step, "release") for step in steps]
         releases.install(steps, repository, wait)
         deployment.write(repository)
     return documents
 
 
-def _build(
-    name: str, checkpoint: Checkpoint, options: Options, samples: acceptance.Samples | None, staging: Path
-) -> Path:
-    task, graphs, settings = checkpoint.manifest["task"], checkpoint.graphs(), checkpoint.manifest["settings"]
-    release, gpu, precision = releases.new_id(), options.target != "cpu", options.precision_of(name)
-    if task == "inspect" and gpu:
-        settings = settings | {"tiles_at_once": TILES_AT_ONCE}
-    else:  # Stacking tiles gains nothing on a CPU.
+def _build(name: str, checkpoint: Checkpoint, options: Options, repository: Path, staging: Path) -> Path:
+    """Write an FP32 release into `staging`, check it against PyTorch on the CPU, and return its decide step."""
+    target = find_target(options.target)
+    settings, origin = calibrations.starting_point(name, checkpoint, repository, options.reset_calibration)
+    graphs = checkpoint.graphs()
+    if target.batch == 1:  # With no stacks of tiles, there is nothing to pick from.
         graphs.pop("pick", None)
-    if task == "classify" and not gpu and settings["preprocessing"]["size"] > SMALL_PICTURE:
-        settings = settings | {"at_once": 1}
-    files = {graph: staging / step_name(name, release, graph) / GRAPH_FILE for graph in graphs}
-    for graph, file in zip(graphs.values(), files.values(), strict=True):
-        model = tracing.trace(graph, fuse=options.target != "tensorrt")
-        file.parent.mkdir(parents=True)
-        tracing.save(model, file)
-        examples = {tensor: example.shape for tensor, (example, _) in graph.inputs.items()}
-        ends = tracing.tensors(model.graph.input), tracing.tensors(model.graph.output)
-        configs.write(file.parents[1], configs.graph_config(*ends, examples, gpu))
-
-    decide = staging / step_name(name, release, DECIDE)
-    _copy_code(task, decide / "1")
-    configs.write(decide, configs.decide_config(task))
     document = {
-        "task": task,
+        "task": checkpoint.manifest["task"],
         "model": name,
-        "release": release,
+        "release": releases.new_id(),
         "target": options.target,
         "precision": "fp32",
         "made_by": {package: version(package) for package in ("looktwice", "torch", "onnx")},
         "graphs": {graph_name: graph.outputs for graph_name, graph in graphs.items()},
         "profiles": {graph_name: graph.profile for graph_name, graph in graphs.items() if graph.profile},
-        "settings": settings,
+        "settings": asdict(_with_batch(settings, target.batch)),
         "training": checkpoint.manifest["training"],
+        **origin,
     }
+    decide = staging / step_name(name, document["release"], DECIDE)
+    for graph_name, file in graph_files(decide, document).items():
+        _write_graph(graphs[graph_name], file, target)
+    _copy_code(document["task"], decide / "1")
+    configs.write(decide, configs.decide_config(document["task"]))
     manifest.write(decide, "release", document)
+
     parity.write_reference(decide, make_decider(document, TorchRunner(graphs, "cpu")))
-    full = open_release(decide, "cpu")
-    document["parity"] = parity.check(decide, full)
-    if precision != "fp32" and samples:
-        feeds = acceptance.feeds(document, full.run, samples) if precision == "int8" else {}
-        for graph in document["profiles"].keys() & {"classify", "encode"}:
-            model = onnx.load(files[graph])
-            reduced = fp16.halve(model) if precision == "fp16" else int8.quantise(model, feeds[graph])
-            tracing.save(reduced, files[graph])
-        manifest.write(decide, "release", document := document | {"precision": precision})
-        document |= acceptance.accept(document, full.run, open_release(decide, "cpu").run, samples)
-        manifest.write(decide, "release", document)
-        parity.write_reference(decide, open_release(decide, "cpu"))
+    document["parity"] = parity.check(decide, open_release(decide, CPU))
     manifest.write(decide, "release", document)
     return decide
+
+
+def _with_batch(settings: Settings, batch: int) -> Settings:
+    if not isinstance(settings, ClassifierSettings):
+        return replace(settings, tiles_at_once=batch)
+    return replace(settings, at_once=BATCH if settings.preprocessing.size <= SMALL_PICTURE else batch)
+
+
+def _write_graph(graph: Graph, file: Path, target: Target) -> None:
+    """The ONNX file, and the config of the Triton model that runs it."""
+    model = tracing.trace(graph, fuse=target.backend == "onnxruntime")
+    file.parent.mkdir(parents=True)
+    tracing.save(model, file)
+    config = configs.graph_config(
+        inputs=tracing.tensors(model.graph.input),
+        outputs=tracing.tensors(model.graph.output),
+        examples={tensor: example.shape for tensor, (example, _) in graph.inputs.items()},
+        target=target,
+    )
+    configs.write(file.parents[1], config)
 
 
 def _copy_code(task: str, version_folder: Path) -> None:

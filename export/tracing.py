@@ -1,8 +1,9 @@
 """One PyTorch graph to one ONNX file."""
 
 import logging
-import tempfile
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,12 @@ import onnx
 import onnxruntime
 import onnxscript
 import torch
+import transformers
 from onnxscript.function_libs.torch_lib.ops.nn import aten_scaled_dot_product_attention
 from onnxscript.values import Op, Opset
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
+from ..core.store.scratch import scratch_folder
 from ..train.common.torch_runner import Graph
 
 # What NVIDIA's container and TensorRT read. The onnx package's own defaults are too new for them.
@@ -21,6 +25,10 @@ IR_VERSION = 10
 RUNTIME_DOMAIN = "com.microsoft"
 BACKBONE = "backbone/"  # Starts the name of each node of a pretrained backbone.
 
+# transformers builds no mask for an attention function that is registered without a mask function.
+UNMASKED = "looktwice_unmasked"
+transformers.AttentionInterface.register(UNMASKED, sdpa_attention_forward)
+
 
 def trace(graph: Graph, fuse: bool) -> onnx.ModelProto:
     """With its constants folded. `fuse` allows ONNX Runtime's own fused operators, which TensorRT lacks."""
@@ -28,7 +36,7 @@ def trace(graph: Graph, fuse: bool) -> onnx.ModelProto:
         logging.getLogger(noisy).setLevel(logging.ERROR)
     aten: Any = torch.ops.aten
     fused = {aten.scaled_dot_product_attention.default: _fused_attention, aten.gelu.default: _fused_gelu}
-    with warnings.catch_warnings(action="ignore"), tempfile.TemporaryDirectory() as scratch:
+    with warnings.catch_warnings(action="ignore"), _without_attention_masks(graph.module):
         program = torch.onnx.export(
             graph.module.cpu().eval(),
             tuple(example for example, _ in graph.inputs.values()),
@@ -40,17 +48,37 @@ def trace(graph: Graph, fuse: bool) -> onnx.ModelProto:
             dynamo=True,
             verbose=False,
         )
-        assert program is not None
-        model = program.model_proto
-        for node in model.graph.node:
-            if any(entry.key == "namespace" and "/backbone" in entry.value for entry in node.metadata_props):
-                node.name = BACKBONE + node.name
-            del node.metadata_props[:]  # Stack traces, with the exporting machine's paths.
-        # The basic level uses standard operators only. It folds DINOv2's cubic resize of its position
-        # table, which TensorRT could not run.
+    assert program is not None
+    model = program.model_proto
+    for node in model.graph.node:
+        if any(entry.key == "namespace" and "/backbone" in entry.value for entry in node.metadata_props):
+            node.name = BACKBONE + node.name
+        del node.metadata_props[:]  # Stack traces, with the exporting machine's paths.
+    return _fold_constants(model)
+
+
+@contextmanager
+def _without_attention_masks(module: torch.nn.Module) -> Iterator[None]:
+    """While tracing, transformers adds a mask that hides nothing. With it, TensorRT cannot build attention in FP16,
+    and ONNX Runtime cannot fuse it. The parity check compares the result with the unchanged model.
+    """
+    found = (getattr(each, "config", None) for each in module.modules())
+    configs: list[Any] = [config for config in found if getattr(config, "_attn_implementation", None) == "sdpa"]
+    try:
+        for config in configs:
+            config._attn_implementation = UNMASKED
+        yield
+    finally:
+        for config in configs:
+            config._attn_implementation = "sdpa"
+
+
+def _fold_constants(model: onnx.ModelProto) -> onnx.ModelProto:
+    """This folds DINOv2's cubic resize of its position table, which TensorRT could not run."""
+    with scratch_folder() as scratch:
         options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
-        options.optimized_model_filepath = str(Path(scratch, "folded.onnx"))
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC  # Standard operators.
+        options.optimized_model_filepath = str(scratch / "folded.onnx")
         options.log_severity_level = 3
         unwanted = ["MatMulAddFusion"]  # Its Gemm nodes could not be quantised.
         onnxruntime.InferenceSession(

@@ -4,7 +4,7 @@ from .. import options
 
 
 def engines(repository: options.RepositoryArgument, urls: options.Servers = None) -> None:
-    """Build TensorRT engines for this machine's GPU, check them, and serve them. It needs no PyTorch."""
+    """Build TensorRT engines for this GPU, check them, and serve them. It runs only in the serving image."""
     from ...export.engines import build
 
     for release in build(repository, options.waiting_for(urls)):

@@ -1,23 +1,24 @@
 """Accept a lower precision only if it answers as FP32 does on the user's own images."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ...core.classifier import Classifier
+from ...core.classifier import Classifier, ClassifierSettings
 from ...core.errors import InputError, ModelError
 from ...core.imaging import folders, images, masks
 from ...core.inspection import enrolled, instances
 from ...core.inspection.encoding import Query
 from ...core.inspection.inspector import Inspector
+from ...core.inspection.settings import ProductSettings
 from ...core.progress import track
-from ...core.runtime.graphs import Run
+from ...core.runtime.graphs import Run, scores
 from ...core.store.manifest import Manifest
-from ...core.store.repository import make_decider
+from ...core.store.repository import Settings, make_decider, read_settings
 from ...dataset.examples import Support, make_request
 from ...dataset.reading import read_product
 
@@ -30,6 +31,10 @@ MOST_INSPECTED = 40
 SCORE_TOLERANCE = 0.1
 LOGIT_TOLERANCE = 0.25
 LEAST_MASK_IOU = 0.9
+CLEAR = 3  # A verdict or a label is clear when it is this many tolerances from changing.
+
+Check = dict[str, float]
+Shift = float | np.ndarray  # For a classifier's score, or for the logit of each enrolled defect.
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,7 @@ class Samples:
 
 
 def choose(folder: Path) -> Samples:
+    """From a product, or from any folder of images."""
     try:
         product = read_product(folder)
     except InputError:
@@ -67,90 +73,161 @@ def feeds(document: Manifest, run: Run, samples: Samples) -> dict[str, list[Mapp
             given[graph].append(inputs)
         return run(graph, inputs)
 
-    decider, request = make_decider(document, recording), make_request([samples.support], segmenter="general")
+    decider = make_decider(document, recording)
+    request = make_request([samples.support], segmenter="general")
     for path in track(samples.calibrating, "Calibrating"):
         with images.naming(path):
             if isinstance(decider, Classifier):
                 decider.classify([decider.prepare(path)], both_passes=bool(decider.settings.share))
             else:
                 decider.inspect(path, request)
-    return {graph: each[:: 1 + len(each) // (2 * CALIBRATING + 1)] for graph, each in given.items()}
+    # Large frames have many tiles. Keep about two calls an image, evenly spread.
+    return {graph: calls[:: 1 + len(calls) // (2 * CALIBRATING + 1)] for graph, calls in given.items()}
 
 
 def accept(document: Manifest, full: Run, reduced: Run, samples: Samples) -> Manifest:
-    """The recalibrated `settings`, and how the check went. Raises if the precision is not good enough."""
+    """The entries of the manifest that a lower precision changes. Raises if the precision is not good enough."""
+    refusal = f"{document['model']} answers your images differently in {document['precision']}"
+    advice = "Export it with --precision fp32"
     deciders: list[Any] = [make_decider(document, run) for run in (full, reduced)]
-    compare = _classifiers if document["task"] == "classify" else _inspectors
-    settings, checks = compare(document["settings"], deciders, samples)
-    for check in checks.values():
-        if check["difference"] > check["limit"] or check["clear_flips"] or check.get("mask_iou", 1) < LEAST_MASK_IOU:
-            masks_by = f", masks agree at IoU {check['mask_iou']:.2f}" if "mask_iou" in check else ""
-            raise ModelError(
-                f"{document['model']} answers your images differently in {document['precision']}: scores move by "
-                f"{check['difference']:.2g} (the limit is {check['limit']}), {check['clear_flips']} clear verdicts "
-                f"change{masks_by}. Export it with --precision fp32"
-            )
-    return {"settings": settings, "parity": document["parity"] | {"own_images": checks}}
+    compare = _compare_classifiers if document["task"] == "classify" else _compare_inspectors
+    try:
+        shift, checks = compare(deciders[0], deciders[1], samples)
+    except ModelError as error:  # An overflow ends as NaN or infinity.
+        raise ModelError(f"{refusal}: {error}. {advice}") from error
+    if faults := [fault for check in checks.values() for fault in _faults(check)]:
+        raise ModelError(f"{refusal}: {'; '.join(faults)}. {advice}")
+    return {
+        "settings": asdict(shifted(read_settings(document), shift)),
+        "precision_shift": np.asarray(shift).tolist(),
+        "parity": document["parity"] | {"own_images": checks},
+    }
 
 
-def _agreement(full: np.ndarray, reduced: np.ndarray, thresholds: Any, limit: float) -> dict[str, float]:
+def shifted(settings: Settings, shift: Shift) -> Settings:
+    """Settings that give the same verdicts as before, once every score has risen by `shift`."""
+    if not np.any(shift):
+        return settings
+    if isinstance(settings, ClassifierSettings):
+        plain = replace(settings.plain, offset=settings.plain.offset - float(shift))
+        prompted = replace(settings.prompted, offset=settings.prompted.offset - float(shift))
+        return replace(settings, plain=plain, prompted=prompted)
+    return replace(settings, product=settings.product and settings.product.shifted(shift))
+
+
+def _faults(check: Check) -> Iterator[str]:
+    if check["difference"] > check["limit"]:
+        yield f"scores move by {check['difference']:.2g}, and the limit is {check['limit']}"
+    if check["clear_flips"]:
+        yield f"{check['clear_flips']} clear verdicts change"
+    if check.get("clearly_renamed", 0) > check["answers"] // 100:
+        yield f"{check['clearly_renamed']} clear labels change"
+    elif check.get("renamed", 0) > 1 + check["answers"] // 20:
+        yield f"{check['renamed']} of {check['answers']} labels change"
+    if "mask_iou" in check and check["mask_iou"] < LEAST_MASK_IOU:
+        yield f"masks agree at IoU {check['mask_iou']:.2f}, and the limit is {LEAST_MASK_IOU}"
+
+
+def _agreement(full: np.ndarray, reduced: np.ndarray, thresholds: Any, limit: float) -> Check:
     """A verdict may change only for a score that lay within the rounding of its threshold anyway."""
     flipped = (full >= thresholds) != (reduced >= thresholds)
+    clear = np.abs(full - thresholds) > CLEAR * limit
     return {
         "answers": full.size,
         "difference": float(np.sqrt(np.mean((reduced - full) ** 2))),
         "limit": limit,
         "flips": int(flipped.sum()),
-        "clear_flips": int((flipped & (np.abs(full - thresholds) > 3 * limit)).sum()),
+        "clear_flips": int((flipped & clear).sum()),
     }
 
 
 def _bias(differences: np.ndarray) -> float:
-    """The mean difference, if it is more than chance."""
-    sure = differences.size > 1 and abs(differences.mean()) > 2 * differences.std(ddof=1) / np.sqrt(differences.size)
-    return float(differences.mean()) if sure else 0.0
+    """The mean difference, or 0 if it lies within two standard errors of 0."""
+    if differences.size < 2:
+        return 0.0
+    standard_error = differences.std(ddof=1) / np.sqrt(differences.size)
+    return float(differences.mean()) if abs(differences.mean()) > 2 * standard_error else 0.0
 
 
-def _classifiers(settings: Manifest, both: Sequence[Classifier], samples: Samples) -> tuple[Manifest, Manifest]:
+def _compare_classifiers(full: Classifier, reduced: Classifier, samples: Samples) -> tuple[Shift, dict[str, Check]]:
+    settings = full.settings
     prepared = []
     for path in samples.paths:
         with images.naming(path):
-            prepared.append(both[0].prepare(path))
-    full, reduced = (each.classify(prepared, both_passes=bool(settings["share"])) for each in track(both, "Checking"))
-    before, after = (np.array([answer.score for answer in answers]) for answers in (full, reduced))
-    known = before >= settings["threshold"]
-    bias = _bias((after - before)[known])
+            prepared.append(full.prepare(path))
+    expected, given = (
+        classifier.classify(prepared, both_passes=bool(settings.share))
+        for classifier in track([full, reduced], "Checking")
+    )
+    before = np.array([answer.score for answer in expected])
+    after = np.array([answer.score for answer in given])
+    bias = _bias((after - before)[before >= settings.threshold])
     # Far below the threshold scores spread widely, and a difference there changes nothing.
-    floor = settings["threshold"] - 2
-    check = _agreement(before.clip(min=floor), (after - bias).clip(min=floor), settings["threshold"], SCORE_TOLERANCE)
-    renamed = sum(a.known and a.best_class != b.best_class for a, b in zip(full, reduced, strict=True))
-    check |= {"recalibrated_by": bias, "renamed": renamed}
-    check["clear_flips"] += max(0, renamed - len(full) // 100)
-    moved = {name: settings[name] | {"offset": settings[name]["offset"] - bias} for name in ("plain", "prompted")}
-    return settings | moved, {"scores": check}
+    floor = settings.threshold - 2
+    check = _agreement(before.clip(min=floor), (after - bias).clip(min=floor), settings.threshold, SCORE_TOLERANCE)
+
+    # Labels are held to the same rule as verdicts: any rounding can tip a tie between two classes.
+    margins = [
+        _label_margin(full, pixels)
+        for pixels, old, new in zip(prepared, expected, given, strict=True)
+        if old.known and old.best_class != new.best_class
+    ]
+    check["renamed"] = len(margins)
+    check["clearly_renamed"] = sum(margin > CLEAR * SCORE_TOLERANCE for margin in margins)
+    check["recalibrated_by"] = bias
+    return bias, {"scores": check}
 
 
-def _inspectors(settings: Manifest, both: Sequence[Inspector], samples: Samples) -> tuple[Manifest, Manifest]:
-    paths, request = samples.paths[:MOST_INSPECTED], make_request([samples.support], segmenter="general", threshold=0.0)
-    product, window, found, peaks = both[0].settings.product, both[0].settings.window, [], []
+def _label_margin(classifier: Classifier, pixels: np.ndarray) -> float:
+    """By how many logits the best class leads the next: in the first pass or in the vote, whichever is closer."""
+
+    def logits(prompt: int) -> np.ndarray:
+        inputs = {"pixels": pixels[None], "prompt": np.array([prompt], np.int32)}
+        return scores(classifier.run("classify", inputs), "logits")[0]
+
+    first = logits(0)
+    vote = classifier.settings.vote
+    voted = (1 - vote) * first + vote * logits(int(first.argmax()) + 1)
+    return min(float(np.ptp(np.sort(each)[-2:])) for each in (first, voted))
+
+
+def _compare_inspectors(full: Inspector, reduced: Inspector, samples: Samples) -> tuple[Shift, dict[str, Check]]:
+    paths = samples.paths[:MOST_INSPECTED]
+    checks = {"one_shot": _compare_one_shot(full, reduced, paths, samples.support)}
+    product = full.settings.product
+    if not product:
+        return 0.0, checks
+    before, after = (_enrolled_peaks(inspector, product, paths) for inspector in (full, reduced))
+    thresholds = instances.logit(np.array([*product.thresholds.values()]))
+    good = (before < thresholds).all(axis=1)
+    biases = np.array([_bias(channel) for channel in (after - before)[good].T])
+    checks["enrolled"] = _agreement(before, after - biases, thresholds, LOGIT_TOLERANCE)
+    checks["enrolled"]["recalibrated_by"] = float(np.abs(biases).max())
+    return biases, checks
+
+
+def _compare_one_shot(full: Inspector, reduced: Inspector, paths: Sequence[Path], support: Support) -> Check:
+    request = make_request([support], segmenter="general", threshold=0.0)
+    pairs = []
     for path in track(paths, "Checking"):
         with images.naming(path):
-            found.append([each.inspect(path, request).findings[0] for each in both])
-            if product:
-                encoded_images = (Query(each.run, path).encoded(product.scale, window) for each in both)
-                peaks.append([enrolled.score_maps(encoded, product.controls).peaks for encoded in encoded_images])
-    threshold = both[0].settings.gates["default"].threshold
-    before, after = instances.logit(np.array([[each.p_forward for each in pair] for pair in found])).T
-    overlaps = [masks.iou(a.mask, b.mask) for a, b in found if a.confidence >= threshold]
-    checks = {"one_shot": _agreement(before, after, instances.logit(threshold), LOGIT_TOLERANCE)}
-    checks["one_shot"]["mask_iou"] = float(np.median(overlaps or [1.0]))
-    if product:
-        before, after = np.array(peaks).transpose(1, 0, 2)
-        levels = instances.logit(np.array([*product.thresholds.values()]))
-        good = (before < levels).all(axis=1)
-        biases = np.array([_bias(channel) for channel in (after - before)[good].T])
-        checks["enrolled"] = _agreement(before, after - biases, levels, LOGIT_TOLERANCE)
-        checks["enrolled"]["recalibrated_by"] = float(np.abs(biases).max())
-        moved = dict(zip(product.thresholds, instances.sigmoid(levels + biases).tolist(), strict=True))
-        settings = settings | {"product": settings["product"] | {"thresholds": moved}}
-    return settings, checks
+            pairs.append([inspector.inspect(path, request).findings[0] for inspector in (full, reduced)])
+    threshold = full.settings.gates["default"].threshold
+    before, after = instances.logit(np.array([[finding.p_forward for finding in pair] for pair in pairs])).T
+    check = _agreement(before, after, instances.logit(threshold), LOGIT_TOLERANCE)
+    # A mask under the threshold is never shown, and outlines noise.
+    overlaps = [masks.iou(old.mask, new.mask) for old, new in pairs if old.confidence >= threshold]
+    check["masks"] = len(overlaps)
+    if overlaps:
+        check["mask_iou"] = float(np.median(overlaps))
+    return check
+
+
+def _enrolled_peaks(inspector: Inspector, product: ProductSettings, paths: Sequence[Path]) -> np.ndarray:
+    """[images, defects]: the highest logit of each."""
+    peaks = []
+    for path in track(paths, "Checking the enrolled defects"):
+        with images.naming(path):
+            encoded = Query(inspector.run, path).encoded(product.scale, inspector.settings.window)
+            peaks.append(enrolled.score_maps(encoded, product.controls).peaks)
+    return np.array(peaks)

@@ -4,7 +4,7 @@ Transformers have a few huge channels, which ruin the plain config of ONNX Runti
 therefore first scaled against its weights (SmoothQuant, Xiao et al., 2023).
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,12 +14,13 @@ from onnx import helper, numpy_helper
 
 from ..tracing import BACKBONE, RUNTIME_DOMAIN
 
-WEIGHT_LEVELS = 63  # With more, a CPU that lacks VNNI overflows, and would answer otherwise than the one that checked.
+# Without VNNI, a CPU adds pairs of products in 16 bits. 2 x 255 x 63 fits, so every CPU gives the same answers.
+WEIGHT_LEVELS = 63
 BALANCES = (0.3, 0.4, 0.5, 0.6, 0.7)
 LARGEST_ERROR = 0.03  # A layer that would be off by more of its output stays in FP32.
 ROWS = 48  # Kept from each feed, to measure that error.
 
-Feeds = Iterable[Mapping[str, np.ndarray]]
+Feeds = Sequence[Mapping[str, np.ndarray]]
 
 
 @dataclass(frozen=True)
@@ -34,45 +35,63 @@ class Layer:
 
     @classmethod
     def of(cls, extremes: np.ndarray, weights: np.ndarray, power: float) -> "Layer":
-        reach = np.abs(extremes).max(axis=0)
-        balance = np.abs(weights).max(axis=1).clip(1e-6) ** (1 - power) / reach.clip(1e-3 * reach.max() + 1e-9) ** power
-        low, high, weights = (
-            min(0, (extremes * balance).min()),
-            max(1e-9, (extremes * balance).max()),
-            weights / balance[:, None],
-        )
-        step, steps = np.array((high - low) / 255, np.float32), np.abs(weights).max(axis=0).clip(1e-12) / WEIGHT_LEVELS
-        zero = np.array(np.round(-low / step), np.uint8)
+        """`extremes` are [any, channels], and `power` is the share of each channel's range moved into the weights."""
+        input_range = np.abs(extremes).max(axis=0)
+        input_range = input_range.clip(1e-3 * input_range.max() + 1e-9)
+        weight_range = np.abs(weights).max(axis=1).clip(1e-6)
+        balance = weight_range ** (1 - power) / input_range**power
+
+        low = min(0, (extremes * balance).min())
+        high = max(1e-9, (extremes * balance).max())
+        step = np.array((high - low) / 255, np.float32)
+
+        balanced_weights = weights / balance[:, None]
+        steps = np.abs(balanced_weights).max(axis=0).clip(1e-12) / WEIGHT_LEVELS
         return cls(
-            balance.astype(np.float32), step, zero, (weights / steps).round().astype(np.int8), steps.astype(np.float32)
+            balance=balance.astype(np.float32),
+            step=step,
+            zero=np.array(np.round(-low / step), np.uint8),
+            levels=(balanced_weights / steps).round().astype(np.int8),
+            steps=steps.astype(np.float32),
         )
 
     def error(self, rows: np.ndarray, exact: np.ndarray) -> float:
+        """The mean relative error of the layer's outputs for these inputs."""
         rounded = (rows * self.balance / self.step).round() @ self.levels.astype(np.float32) * self.step * self.steps
         return float(np.mean(np.linalg.norm(rounded - exact, axis=1) / np.linalg.norm(exact, axis=1).clip(1e-9)))
 
 
 def quantise(model: onnx.ModelProto, feeds: Feeds) -> onnx.ModelProto:
     """`feeds` are inputs from the user's own images."""
-    graph, stored = model.graph, {tensor.name: tensor for tensor in model.graph.initializer}
-    linear = [
-        node
-        for node in graph.node
-        if node.op_type == "MatMul" and node.name.startswith(BACKBONE) and node.input[1] in stored
-    ]
-    seen, nodes = _watch(model, sorted({node.input[0] for node in linear}), feeds), []
+    graph = model.graph
+    stored = {tensor.name: tensor for tensor in graph.initializer}
+    linear = {node.name: node.input[0] for node in backbone_layers(model, "MatMul")}
+    seen = _watch(model, sorted(set(linear.values())), feeds)
+    nodes = []
     for node in graph.node:
-        nodes.append(node)
-        if node in linear:
-            (extremes, rows), weights = seen[node.input[0]], numpy_helper.to_array(stored[node.input[1]])
-            tried, exact = [Layer.of(extremes, weights, power) for power in BALANCES], rows @ weights
-            error, best = min((layer.error(rows, exact), index) for index, layer in enumerate(tried))
-            if error <= LARGEST_ERROR:
-                nodes[-1:] = _nodes(node, tried[best], graph)
+        layer = None
+        if node.name in linear:
+            layer = _best_layer(*seen[node.input[0]], weights=numpy_helper.to_array(stored[node.input[1]]))
+        nodes += _nodes(node, layer, graph) if layer else [node]
     used = {name for node in nodes for name in node.input}
     kept = [tensor for tensor in graph.initializer if tensor.name in used]
     model.graph.CopyFrom(helper.make_graph(nodes, graph.name, graph.input, graph.output, kept))
     return model
+
+
+def backbone_layers(model: onnx.ModelProto, operator: str) -> list[onnx.NodeProto]:
+    """The backbone's nodes of one kind whose second input is a stored weight."""
+    stored = {tensor.name for tensor in model.graph.initializer}
+    nodes = (node for node in model.graph.node if node.name.startswith(BACKBONE))
+    return [node for node in nodes if node.op_type == operator and node.input[1] in stored]
+
+
+def _best_layer(extremes: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> Layer | None:
+    """None if even the best balance rounds too much."""
+    exact = rows @ weights
+    tried = [Layer.of(extremes, weights, power) for power in BALANCES]
+    errors = [layer.error(rows, exact) for layer in tried]
+    return tried[int(np.argmin(errors))] if min(errors) <= LARGEST_ERROR else None
 
 
 def _watch(model: onnx.ModelProto, names: list[str], feeds: Feeds) -> dict[str, tuple[np.ndarray, np.ndarray]]:
@@ -82,12 +101,14 @@ def _watch(model: onnx.ModelProto, names: list[str], feeds: Feeds) -> dict[str, 
     watched = onnx.ModelProto.FromString(model.SerializeToString())
     watched.graph.output.extend(helper.make_empty_tensor_value_info(name) for name in names)
     session = onnxruntime.InferenceSession(watched.SerializeToString(), providers=["CPUExecutionProvider"])
-    extremes, rows, generator = {name: [] for name in names}, {name: [] for name in names}, np.random.default_rng(0)
+    extremes = {name: [] for name in names}
+    rows = {name: [] for name in names}
+    generator = np.random.default_rng(0)
     for feed in feeds:
         for name, values in zip(names, session.run(names, dict(feed)), strict=True):
             flat = np.reshape(values, (-1, np.shape(values)[-1]))  # pyright: ignore
             extremes[name] += [flat.min(axis=0), flat.max(axis=0)]
-            rows[name] += [flat[:1], generator.choice(flat, ROWS)]
+            rows[name] += [flat[:1], generator.choice(flat, ROWS)]  # The first row is the class token.
     return {name: (np.stack(extremes[name]), np.concatenate(rows[name])) for name in names}
 
 
