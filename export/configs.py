@@ -14,6 +14,7 @@ from ..core.store import manifest
 from ..core.store.ensembles import protobuf
 from ..core.store.ensembles import read_config as read
 from ..core.store.repository import CONFIG, SUMMARY, summary
+from ..model_repository.ensemble import connect
 
 TEMPLATES = Path(model_repository.__file__).parent
 KINDS = protobuf.ModelInstanceGroup
@@ -31,14 +32,8 @@ def ensemble_config(decide_step: Path) -> Any:
     """With the step's own tensors, so that a release of any age can be pointed at."""
     decide, release = read(decide_step), manifest.read(decide_step, "release")
     config = protobuf.ModelConfig(platform="ensemble", max_batch_size=decide.max_batch_size)
-    config.input.extend(decide.input)
-    config.output.extend(decide.output)
-    for tensor in config.input:
-        tensor.allow_ragged_batch = False
     config.parameters[SUMMARY].string_value = json.dumps(summary(release))
-    step = config.ensemble_scheduling.step.add(model_name=decide_step.name, model_version=-1)
-    step.input_map.update({tensor.name: tensor.name for tensor in config.input})
-    step.output_map.update({tensor.name: tensor.name for tensor in config.output})
+    connect(config, decide, release)
     return config
 
 
