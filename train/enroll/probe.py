@@ -9,6 +9,7 @@ from ..matcher.encoder import spaces
 HIDDEN = 64
 REPEATS = 8  # The two distances are repeated, so that they outweigh single feature channels.
 TEMPERATURE = 2.0  # Trained on hard negatives, the members are too sharp: masks would hold only a core.
+LEAST_REACH = 0.2  # Of an exception, so that it holds on a runtime whose features differ a little.
 
 
 def distances(features: torch.Tensor, bank: torch.Tensor) -> torch.Tensor:
@@ -37,8 +38,10 @@ class Probe(nn.Module):
     mean: torch.Tensor
     gain: torch.Tensor
     novelty_line: torch.Tensor  # The slope and offset that turn novelty into a logit.
+    exceptions: torch.Tensor  # Patches of good images that failed ...
+    relief: torch.Tensor  # ... and how far the logits fall for a patch that is like each.
 
-    def __init__(self, width: int, defects: int, bank: int, members: int) -> None:
+    def __init__(self, width: int, defects: int, bank: int, members: int, exceptions: int = 0) -> None:
         super().__init__()
         inputs = 2 * (width + 2 * REPEATS)
         self.shape = {"defects": defects, "bank": bank, "members": members}
@@ -50,6 +53,31 @@ class Probe(nn.Module):
         self.members = nn.ModuleList(
             nn.Sequential(nn.Linear(inputs, HIDDEN), nn.GELU(), nn.Linear(HIDDEN, defects)) for _ in range(members)
         )
+        self._keep_exceptions(torch.zeros(exceptions, width), torch.zeros(exceptions))
+
+    def reset_members(self) -> None:
+        for layer in self.members.modules():
+            if isinstance(layer, nn.Linear):
+                layer.reset_parameters()
+
+    def add_exceptions(self, patches: torch.Tensor, relief: torch.Tensor) -> None:
+        """From now on, lower every logit of a patch that is like one of `patches` [n, width] by its `relief` [n]."""
+        device = self.bank.device
+        self._keep_exceptions(
+            torch.cat([self.exceptions, patches.to(device)]), torch.cat([self.relief, relief.to(device)])
+        )
+
+    def _keep_exceptions(self, patches: torch.Tensor, relief: torch.Tensor) -> None:
+        self.shape["exceptions"] = len(patches)
+        self.register_buffer("exceptions", patches, persistent=len(patches) > 0)
+        self.register_buffer("relief", relief, persistent=len(patches) > 0)
+
+    def closeness(self, features: torch.Tensor, patches: torch.Tensor) -> torch.Tensor:
+        """[..., patches]: 1 up to half the usual distance between normal patches, and falling to 0 at that distance."""
+        cosines = spaces(features)[0] @ spaces(patches)[0].T
+        distance = (2 - 2 * cosines).clamp(min=1e-3).sqrt()
+        reach = self.usual_distance[0].to(distance.device).clamp(min=LEAST_REACH)
+        return (2 - 2 * distance / reach).clamp(0, 1)
 
     def describe(self, features: torch.Tensor, distance: torch.Tensor) -> torch.Tensor:
         """[B, h, w, inputs]. A copy of a reference is nearer to it than any patch in training, hence the floor."""
@@ -68,4 +96,8 @@ class Probe(nn.Module):
         return torch.cat(channels, dim=-1).permute(0, 3, 1, 2)
 
     def forward(self, features: torch.Tensor) -> tuple[torch.Tensor]:
-        return (self.logits(features, distances(features, self.bank), list(self.members)),)
+        logits = self.logits(features, distances(features, self.bank), list(self.members))
+        if self.shape["exceptions"]:
+            relief = (self.closeness(features, self.exceptions) * self.relief).amax(dim=-1)
+            logits = logits - relief[:, None]
+        return (logits,)

@@ -47,13 +47,8 @@ def as_logits(level: float, named: Spread, defects: int) -> np.ndarray:
 
 
 def calibrate(scores: np.ndarray, parts: np.ndarray, yield_: float) -> tuple[float, float] | None:
-    """The joint level, and the yield that it supports. None for too few distinct scores.
-
-    n independent scores support n / (n + 1) at most. Several pictures of one part are worth fewer.
-    """
+    """The joint level, and the yield that it supports. None for too few distinct scores."""
     if len(np.unique(scores.round(3))) < LEAST_IMAGES:
         return None
-    worth, count = calibration.effective_count(scores, parts), len(scores)
-    supported = min(yield_, worth / (worth + 1))
-    rank = supported * (worth + 1) / worth * count
-    return calibration.upper_threshold(scores, rank / (count + 1)) + MARGIN, supported
+    level, supported = calibration.upper_threshold_by_part(scores, parts, yield_)
+    return level + MARGIN, supported
