@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from urllib.parse import unquote
 
 GOOD = "good"
 UNNAMED = "defect"  # The name of a defect that its label does not name.
@@ -17,6 +17,7 @@ _BAD = {
     *("defect", "defects", "defective", "faulty", "anomaly", "anomalies", "anomalous", "abnormal", "schlecht", "nio"),
     *("不良", "不良品", "异常", "異常", "不合格", "불량"),
 }
+_UNSORTED = {"unsorted", "unlabelled", "unlabeled", "todo", "review", "new", "golden", "reference", "overlays"}
 _FILLERS = {"image", "images", "part", "parts", "sample", "samples", "train", "test", "val"}
 _SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -25,10 +26,24 @@ _SPLITS = {
 }
 SPLITS = ("train", "val", "test")
 
+IMAGES, LABELS, DERIVED = "images", "labels", "derived"  # What a folder can be for, other than a class or a split.
+_ROLES = {
+    **dict.fromkeys(("images", "image", "imgs", "img", "jpegimages"), IMAGES),
+    **dict.fromkeys(("masks", "mask", "groundtruth", "gt", "labels", "annotations"), LABELS),
+    **dict.fromkeys(("segmentationclass", "segmentationclasspng"), LABELS),
+}
+_DERIVED = re.compile(r"segmentationobject.*|segmentationclassnpy|.*visualization")
+_UNSAFE_IN_FOLDER_NAME = re.compile(r'[\x00-\x1f/\\:*?"<>|%]|^[. @_]|[. ~]$')
+
 
 def words(name: str) -> list[str]:
     """The runs of letters in a name, in lower case."""
     return re.findall(r"[^\W\d_]+", unicodedata.normalize("NFKC", name).casefold())
+
+
+def fold(name: str) -> str:
+    """The form in which names are compared. Windows ignores case, and macOS takes accents apart."""
+    return unicodedata.normalize("NFC", name).casefold()
 
 
 def _key(name: str) -> str:
@@ -37,7 +52,8 @@ def _key(name: str) -> str:
 
 
 def is_good(name: str) -> bool:
-    return _key(name) in _GOOD
+    is_numbered_pass = _key(name) == "pass" and _has_digit(name)  # `pass2` is a second round of work.
+    return _key(name) in _GOOD and not is_numbered_pass
 
 
 def is_bad(name: str) -> bool:
@@ -45,11 +61,24 @@ def is_bad(name: str) -> bool:
     return _key(name) in _BAD
 
 
+def is_unnamed(name: str) -> bool:
+    """As `is_bad`, but `NG1` and `NG2` are names of their own."""
+    return is_bad(name) and not _has_digit(name)
+
+
+def _has_digit(name: str) -> bool:
+    return any(map(str.isdigit, name))
+
+
 def is_doubtful(name: str) -> bool:
     """Whether a folder of this name may well hold good parts, though it does not plainly say so."""
-    unsorted = _key(name) in ("", "unsorted", "unlabelled", "unlabeled", "todo", "review", "new", "golden", "overlays")
-    has_good_word = not _GOOD.isdisjoint(words(name)) and not is_bad(name)
-    return has_good_word or (unsorted and bool(words(name)))
+    has_good_word = not _GOOD.isdisjoint([*words(name), _key(name)]) and not is_bad(name)
+    return has_good_word or "free" in words(name) or _key(name) in _UNSORTED
+
+
+def may_name_a_defect(folder: str) -> bool:
+    """False for a date, a lot or a camera."""
+    return not _has_digit(folder) and not is_bad(folder) and not role_named(folder)
 
 
 def is_background(label: str) -> bool:
@@ -58,14 +87,33 @@ def is_background(label: str) -> bool:
 
 def is_ignore(label: str) -> bool:
     """Whether it marks a region that the annotator would call neither good nor defective."""
-    return "".join(words(label)) in ("ignore", "ignored", "ignoreregion", "void", "dontcare", "unlabeled", "unlabelled")
+    return "".join(words(label)) in ("ignore", "ignored", "ignoreregion", "void", "dontcare")
+
+
+def is_defect(label: str) -> bool:
+    return not (is_good(label) or is_background(label) or is_ignore(label))
 
 
 def split_named(name: str) -> str | None:
-    """`train`, `val` or `test`, for a name such as `Training`, `valid`, `val2017` or CVAT's `obj_train_data`."""
-    return _SPLITS.get("".join(word for word in words(name) if word not in ("obj", "data", "set")))
+    """The split that a name such as `Training`, `val2017`, `test_images` or CVAT's `obj_train_data` stands for."""
+    telling = [word for word in words(name) if word not in ("obj", "data", "set") and word not in _ROLES]
+    return _SPLITS.get("".join(telling))
 
 
-def split_among(parts: Iterable[str]) -> str | None:
-    """The first split that one of `parts` names."""
-    return next(filter(None, map(split_named, parts)), None)
+def role_named(name: str) -> str | None:
+    """What a folder such as `JPEGImages`, `ground_truth` or `train_masks` is for."""
+    key = "".join(word for word in words(name) if word not in _SPLITS)
+    return DERIVED if _DERIVED.fullmatch(key) else _ROLES.get(key)
+
+
+def to_folder_name(name: str) -> str:
+    """A class's name, with %-escapes for what a file system forbids and for what would be read as something else."""
+    escaped = _UNSAFE_IN_FOLDER_NAME.sub(lambda found: f"%{ord(found[0]):02X}", name)
+    if escaped == name and (split_named(name) or role_named(name) or is_doubtful(name)):
+        return "".join(f"%{byte:02X}" for byte in name.encode())
+    return escaped
+
+
+def from_folder_name(name: str) -> str:
+    """The inverse of `to_folder_name`. A name such as `50%bent`, which that would never write, stays as it is."""
+    return unquote(name) if to_folder_name(unquote(name)) == name else name

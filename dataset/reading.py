@@ -1,84 +1,148 @@
-"""Read a product: looktwice's own layout, MVTec AD's, a COCO file or LabelMe files."""
+"""Read a product's labelled images, in whichever format they are."""
 
-from collections.abc import Iterator
-from functools import partial
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-
-import numpy as np
+from typing import Any, Literal
 
 from ..core.errors import InputError
-from ..core.imaging import folders, images
-from .examples import load_mask
-from .formats import coco, labelme
-from .names import GOOD, UNNAMED, is_bad, is_good
+from ..core.imaging import folders
+from . import formats, labels, mask_matching, names
+from .copies import merge_copies
+from .formats import Annotation, Format, class_folders
+from .names import GOOD
+from .notes import Notes, count_lines
 from .samples import Sample
+from .source import Source
+from .splits import chosen_splits
 
 
-def read_product(root: Path) -> list[Sample]:
-    samples = list(_read(root))
+@dataclass(frozen=True)
+class ReadOptions:
+    """What only the user can say about a dataset."""
+
+    splits: Sequence[str] = ()  # Read only these, and not all.
+    reviewed: bool = False  # A person has checked every label that a model wrote.
+    unlabelled: Literal["good", "skip"] | None = None  # What to do with an image that has no label file.
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """A product's samples, and what there is to say about how they were read."""
+
+    path: Path
+    format: Format
+    samples: list[Sample]
+    notes: Notes
+
+    def summary(self) -> dict[str, Any]:
+        """What `info --json` prints."""
+        classes = {GOOD: sum(not sample.defects for sample in self.samples)}
+        classes |= sorted(Counter(defect for sample in self.samples for defect in sample.defects).items())
+        splits = Counter(sample.split for sample in self.samples)
+        return {
+            "dataset": str(self.path),
+            "format": self.format.name,
+            "images": len(self.samples),
+            "classes": classes,
+            "boxed": dict(Counter(defect for sample in self.samples for defect in sorted(sample.boxed))),
+            "unmarked": dict(Counter(defect for sample in self.samples for defect in sample.tags)),
+            "splits": {split: splits[split] for split in names.SPLITS if split in splits},
+            "notes": dict(self.notes.cases),
+        }
+
+    def describe(self) -> list[str]:
+        """The format, the images of each class, and what was skipped or taken for granted."""
+        summary = self.summary()
+        details = {}
+        for name in summary["classes"]:
+            kinds = {"with boxes": summary["boxed"].get(name), "with nothing drawn": summary["unmarked"].get(name)}
+            details[name] = ", ".join(f"{count} {kind}" for kind, count in kinds.items() if count)
+        lines = count_lines(self.path, self.format.title, len(self.samples), summary["classes"], details)
+        splits = ", ".join(f"{split} {count}" for split, count in summary["splits"].items())
+        if len(summary["splits"]) > 1 and "test" in summary["splits"]:
+            lines.append(f"Splits read, the test split among them (choose with --split): {splits}")
+        elif splits:
+            lines.append(f"Splits read: {splits}")
+        return [*lines, *self.notes.lines()]
+
+
+def read_product(path: Path, options: ReadOptions | None = None) -> list[Sample]:
+    return read_dataset(path, options).samples
+
+
+def read_dataset(path: Path, options: ReadOptions | None = None) -> Dataset:
+    """Read a dataset's folder, its COCO file or its data.yaml. Every image and label is checked."""
+    options, source = options or ReadOptions(), Source(path)
+    chosen, label_files = _choose_format(source)
+    annotations = list(chosen.read(source, label_files))
+    _refuse_two_labels(annotations)
+    others = _other_images(source, chosen, annotations, label_files)
+
+    annotations = [replace(each, split=source.split_of(each.image) or each.split) for each in annotations]
+    if options.splits:
+        splits = chosen_splits(path, options.splits, {annotation.split for annotation in annotations})
+        source.notes.add("Left out by --split", *(each.image for each in annotations if each.split not in splits))
+        annotations = [annotation for annotation in annotations if annotation.split in splits]
+        others = [image for image in others if source.split_of(image) in splits]
+    if not options.reviewed:
+        annotations = labels.only_reviewed(source, annotations)
+    if chosen.lists_its_images and options.unlabelled != "good":
+        source.notes.add(f"Left out, since no {chosen.title} file lists them", *others)
+    else:
+        unlabelled = labels.for_unlabelled(source, others, options.unlabelled)
+        annotations += [replace(each, split=source.split_of(each.image)) for each in unlabelled]
+
+    samples = labels.to_samples(source, annotations)
+    if not chosen.lists_its_images:
+        samples.sort(key=lambda sample: sample.path)
     if not samples:
-        raise InputError(f"{root} holds no images")
-    return samples
+        raise InputError(". ".join([f"{path} holds no usable images", *source.notes.lines()]))
+    return Dataset(path, chosen, merge_copies(samples, source.notes), source.notes)
 
 
-def _read(root: Path) -> Iterator[Sample]:
-    if root.is_file():
-        return coco.read(root)
-    names = {folder.name for folder in folders.subfolders(root)}
-    if {"train", "test"} <= names and "images" not in names:
-        return _by_folder([root / "train", root / "test"], root / "ground_truth")
-    cocos = [path for path in sorted(root.glob("*.json")) if not folders.is_litter(path.name) and coco.is_coco(path)]
-    if len(cocos) > 1:
-        raise InputError(f"{root} holds several COCO files: name the one to use")
-    if cocos:
-        return coco.read(cocos[0])
-    if "images" in names and ("masks" in names or not any(root.rglob("*.json"))):
-        return _by_folder([root / "images"], root / "masks")
-    if any(map(is_good, names)) and any(map(is_bad, names)) and not any(root.rglob("*.json")):
-        return _by_folder([root], root / "masks")
-    return _by_labelme(root)
+def _choose_format(source: Source) -> tuple[Format, list[Path]]:
+    """The format that the folder is in, and its label files. With none of those, only folders can label."""
+    found = []
+    for each in sorted(formats.available().values(), key=lambda each: -each.rank):
+        if label_files := each.find(source):
+            if source.chosen in label_files:
+                return each, label_files
+            found.append((each, label_files))
+    if not source.images and not found:
+        raise InputError(f"{source.root} holds no images")
+    if not found:
+        return class_folders.FORMAT, []
+    chosen, label_files = max(found, key=lambda pair: (pair[0].rank, len(pair[1])))
+    for other, other_files in found:
+        unread = sorted(set(other_files) - set(label_files))
+        source.notes.add(f"Label files not read, since they are in a second format ({other.title})", *unread)
+    return chosen, label_files
 
 
-def _by_folder(image_roots: list[Path], mask_root: Path) -> Iterator[Sample]:
-    for image_root in image_roots:
-        for path in folders.list_images(image_root):
-            if path.parent == image_root:
-                raise InputError(f"{path} must be in a folder named after its defect, or in {GOOD}/")
-        for folder in folders.subfolders(image_root):
-            if is_good(folder.name):
-                yield from map(Sample, folders.list_images(folder))
-                continue
-            marked = mask_root / folder.name
-            files = folders.list_images(marked) + sorted(marked.rglob("*.json")) if marked.is_dir() else []
-            if not files:
-                defect = UNNAMED if is_bad(folder.name) else folder.name
-                yield from (Sample(path, (defect,)) for path in folders.list_images(folder))
-                continue
-            by_stem = {file.relative_to(marked).with_suffix("").as_posix(): file for file in reversed(files)}
-            for path in folders.list_images(folder):
-                name = path.relative_to(folder)
-                stem = name.with_suffix("").as_posix()
-                mask = by_stem.get(stem) or by_stem.get(f"{stem}_mask") or by_stem.get(name.as_posix())
-                if mask is None:
-                    raise InputError(f"{path} has no mask: expected {marked / stem}.png")
-                yield Sample(path, (folder.name,), partial(_load_mask, folder.name, mask))
+def _refuse_two_labels(annotations: Sequence[Annotation]) -> None:
+    seen: dict[Path, Annotation] = {}
+    for annotation in annotations:
+        earlier = seen.setdefault(annotation.image, annotation)
+        if earlier is not annotation:
+            raise InputError(f"{earlier.file} and {annotation.file} both label {annotation.image}: remove one")
 
 
-def _load_mask(defect: str, path: Path, size: tuple[int, int]) -> dict[str, np.ndarray]:
-    with images.naming(path):
-        return {defect: load_mask(path, size)}
+def _other_images(
+    source: Source, chosen: Format, annotations: Sequence[Annotation], label_files: Sequence[Path]
+) -> list[Path]:
+    """The images that no label file speaks of."""
+    if chosen is class_folders.FORMAT:
+        return []
+    labelled = {annotation.image.resolve() for annotation in annotations}
+    if source.chosen in label_files:  # The rest of the folder may be anything.
+        parents = {annotation.image.parent for annotation in annotations}
+        found = sorted(path for parent in parents for path in parent.iterdir() if _is_picture(path))
+    else:
+        found = mask_matching.images_beside(source, mask_matching.find_masks(source))
+    return [image for image in found if image.resolve() not in labelled]
 
 
-def _by_labelme(root: Path) -> Iterator[Sample]:
-    """An image is good only if it says so. One that nobody has looked at must not teach what is normal."""
-    for path in folders.list_images(root):
-        annotation = path.with_suffix(".json")
-        if annotation.exists():
-            yield Sample(path, labelme.labels(annotation), partial(labelme.read, annotation))
-        elif GOOD in (name.casefold() for name in (root.resolve().name, *path.relative_to(root).parts[:-1])):
-            yield Sample(path)
-        else:
-            raise InputError(
-                f"{path} is neither marked nor in a folder called {GOOD}/. A product has images/<defect>/, "
-                f"masks/<defect>/ and images/{GOOD}/; or MVTec AD's layout; or a COCO file; or LabelMe files"
-            )
+def _is_picture(path: Path) -> bool:
+    return path.is_file() and not folders.is_litter(path.name) and folders.may_be_picture(path)

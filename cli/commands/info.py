@@ -6,29 +6,57 @@ from typing import Annotated, Any
 
 import typer
 
-from .. import options
+from .. import dataset_options, options
 
 
 def info(
-    folder: Annotated[Path | None, typer.Argument(help="A checkpoint or a repository.")] = None,
+    folder: Annotated[Path | None, typer.Argument(help="A checkpoint, a repository or a dataset.")] = None,
     url: options.Url = None,
     json: options.Json = False,
+    split: dataset_options.Split = None,
+    reviewed: dataset_options.Reviewed = False,
+    unlabelled: dataset_options.Unlabelled = None,
 ) -> None:
-    """Describe a checkpoint, a repository or a running server."""
+    """Describe a checkpoint, a repository, a running server or a dataset."""
     from ...client.printing import printable
     from ...core.errors import InputError
     from ...core.store import manifest, repository
+    from ...dataset.converting import read_any
 
     if bool(folder) == bool(url):
         raise InputError("give either a folder or --url HOST:PORT")
-    if folder and not (folder / repository.MODELS).is_dir():
+    is_repository = folder is not None and (folder / repository.MODELS).is_dir()
+    if folder and not is_repository and not _is_checkpoint(folder):
+        dataset = read_any(folder, dataset_options.read_options(split, reviewed, unlabelled))
+        print(json_module.dumps(dataset.summary()) if json else "\n".join(map(printable, dataset.describe())))
+        return
+    if folder and not is_repository:
         document = manifest.read(folder, "checkpoint")
         records = [{"checkpoint": str(folder), **repository.summary(document), "training": document["training"]}]
     else:
         with options.open_runner(folder, url, None) as runner:
             records = [runner.describe(name) for name in runner.models()]
-    for record in records:
+    for record in map(_with_digests_counted, records):
         print(json_module.dumps(record) if json else "\n".join(map(printable, _lines(record))) + "\n")
+
+
+def _is_checkpoint(folder: Path) -> bool:
+    """Also true of a damaged one. Other tools leave a manifest.json in their datasets too."""
+    from ...core.store import manifest
+    from ...dataset.files import json_keys
+
+    if not (folder / manifest.FILE).is_file():
+        return any(folder.glob("*.safetensors"))
+    keys = json_keys(folder / manifest.FILE)
+    return keys is None or "looktwice" in keys
+
+
+def _with_digests_counted(record: dict[str, Any]) -> dict[str, Any]:
+    """A model lists a digest for each image that it was trained on, which nobody wants to read."""
+    shown = {name: _with_digests_counted(value) if isinstance(value, dict) else value for name, value in record.items()}
+    if isinstance(shown.get("image_digests"), list):
+        shown["image_digests"] = len(shown["image_digests"])
+    return shown
 
 
 def _lines(record: dict[str, Any], indent: str = "") -> list[str]:

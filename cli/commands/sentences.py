@@ -18,11 +18,14 @@ def sentences(
     """Show the sentences that training would use, in a form that --knowledge reads back."""
     from ...client.printing import printable
     from ...core.errors import InputError
-    from ...core.imaging import folders
+    from ...dataset.classes import list_classes
     from ...train.classifier.knowledge import gather, or_names
 
-    names = options.listed(classes) or [folder.name for folder in (folders.subfolders(images) if images else [])]
+    names = options.listed(classes) or (
+        list(list_classes(images, by_default=("train", "val")).classes) if images else []
+    )
     if not names:
         raise InputError("give a folder that holds one folder for each class, or --classes")
-    for name, group in or_names(gather(names, knowledge or [], min_weight, options.cache_home(), replace_)).items():
+    gathered = gather(names, knowledge or [], min_weight, options.cache_home(), replace_)
+    for name, group in or_names(gathered).items():
         print(*(f"{printable(name)}\t{printable(sentence)}" for sentence in group), sep="\n")

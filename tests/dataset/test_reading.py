@@ -40,7 +40,8 @@ LAYOUTS = {
 @pytest.fixture
 def lay_out(tmp_path, write_image):
     def write(files):
-        for name, content in files.items():
+        for number, (name, content) in enumerate(files.items()):
+            content = content + number if content is IMAGE else content
             if isinstance(content, dict):
                 (tmp_path / name).write_text(json.dumps(content))
             else:
@@ -60,7 +61,6 @@ def test_every_layout_gives_the_same_product(lay_out, layout):
 @pytest.mark.parametrize(
     ("files", "cause"),
     [
-        ({**LAYOUTS["own"], "images/dent/c.png": IMAGE}, r"c\.png has no mask"),
         ({**LAYOUTS["own"], "images/loose.png": IMAGE}, "must be in a folder"),
         ({**LAYOUTS["LabelMe"], "forgotten.png": IMAGE}, "neither marked nor"),
     ],
