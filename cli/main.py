@@ -9,6 +9,7 @@ import typer
 
 from .commands import (
     classify,
+    convert,
     demo,
     engines,
     enroll,
@@ -25,21 +26,22 @@ from .commands import (
 )
 
 # The extra that brings each package which a command may find missing.
-EXTRAS = dict.fromkeys(
-    (
-        "torch",
-        "torchvision",
-        "transformers",
-        "safetensors",
-        "scipy",
-        "onnx",
-        "pycocotools",
-        "matplotlib",
-        "accelerate",
-        "jinja2",
-    ),
-    "train",
-) | {"onnxruntime": "cpu", "gradio": "ui", "tensorrt": "gpu", "polygraphy": "gpu"}
+EXTRAS = {
+    "accelerate": "train",
+    "jinja2": "train",
+    "matplotlib": "train",
+    "onnx": "train",
+    "onnxscript": "train",
+    "pycocotools": "train",
+    "safetensors": "train",
+    "scipy": "train",
+    "torch": "train",
+    "torchvision": "train",
+    "transformers": "train",
+    "onnxruntime": "cpu",
+    "psutil": "triton",
+    "gradio": "ui",
+}
 
 app = typer.Typer(
     help="Vision models that know when not to trust themselves.",
@@ -55,6 +57,7 @@ train.command()(train_classifier.classifier)
 train.command()(train_segmenter.segmenter)
 app.add_typer(train, name="train")
 app.command()(sentences.sentences)
+app.command()(convert.convert)
 app.command()(enroll.enroll)
 app.command()(export.export)
 app.command()(engines.engines)

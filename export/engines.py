@@ -61,8 +61,8 @@ def use_plan(step: Path, plan: Path) -> None:
     configs.write(step, config)
 
 
-def build_plan(graph_file: Path, shapes: Profile, timings: Path | None = None, **options: Any) -> bytes:
-    """Compile one graph. `timings` caches what the builder measures, and `options` go to Polygraphy's `CreateConfig`.
+def build_plan(graph_file: Path, shapes: Profile, timings: Path | None = None) -> bytes:
+    """Compile one graph. `timings` caches what the builder measures.
 
     The network is strongly typed, so the precision is the ONNX graph's own: TensorRT 11 has no flags for it.
     """
@@ -70,9 +70,8 @@ def build_plan(graph_file: Path, shapes: Profile, timings: Path | None = None, *
     profile = trt.Profile()
     for name, (least, usual, largest) in shapes.items():
         profile.add(name, least, usual, largest)
-    if timings and timings.exists():
-        options["load_timing_cache"] = str(timings)
-    config = trt.CreateConfig(profiles=[profile], **options)
+    known_timings = str(timings) if timings and timings.exists() else None
+    config = trt.CreateConfig(profiles=[profile], load_timing_cache=known_timings)
     network = trt.NetworkFromOnnxPath(str(graph_file), strongly_typed=True)
     try:
         return bytes(trt.EngineBytesFromNetwork(network, config, save_timing_cache=timings and str(timings))())

@@ -53,7 +53,7 @@ def choose(folder: Path) -> Samples:
     paths = [sample.path for sample in product] or folders.expand([folder])
     if len(paths) < LEAST_IMAGES:
         raise InputError(f"{folder} has {len(paths)} images, and checking a precision takes {LEAST_IMAGES}")
-    if marked := next((sample for sample in product if sample.defects), None):
+    if marked := next((sample for sample in product if sample.shapes), None):
         support = Support(marked.path, masks.union(marked.load()[1].values()))
     else:
         with images.naming(paths[0]):
