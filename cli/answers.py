@@ -47,4 +47,6 @@ def deliver(
         for path, answer in zip(paths, tracked, strict=True):
             masks = files.write(path, answer) if files else {}
             printer.add(path, answer, masks)
+    if files:
+        files.say_next_step()
     return printer.status(fail_on_reject)

@@ -4,6 +4,7 @@ import io
 import itertools
 import os
 import re
+import shlex
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -22,6 +23,7 @@ from ..dataset.formats import coco, labelme
 from . import stamps
 
 OVERLAYS = "overlays"
+ANNOTATIONS = ("coco", "labelme")
 LONGEST_JPEG_SIDE = 65_500
 
 OnError = Callable[[Path, BaseException], None]
@@ -34,8 +36,8 @@ class Outputs:
     """
 
     def __init__(self, out: Path, images: Sequence[Path], kinds: Collection[str], on_error: OnError) -> None:
-        for kind in {"coco", "labelme"}.intersection(kinds):
-            if not manifest.is_vacant(out / kind):
+        for kind in ANNOTATIONS:
+            if kind in kinds and not manifest.is_vacant(out / kind):
                 raise InputError(f"{out / kind} may hold your corrections: move it, or choose another --out")
         if out.exists() and not out.is_dir():
             raise InputError(f"--out must be a folder, and {out} is a file")
@@ -80,6 +82,12 @@ class Outputs:
                 if not isinstance(answer, Failure):
                     self._save(file, _overlay_jpeg(image, answer), image)
         return written
+
+    def say_next_step(self) -> None:
+        for folder in (self._out / kind for kind in ANNOTATIONS if kind in self._kinds):
+            if not manifest.is_vacant(folder):
+                command = f"looktwice enroll {shlex.quote(str(folder))} --reviewed --out CHECKPOINT"
+                printing.print_note(f"Check and correct the labels in {folder}, then run: {command}")
 
     def _write_masks(self, image: Path, answer: Inspection) -> dict[str, Path]:
         written = {}

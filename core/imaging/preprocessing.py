@@ -21,13 +21,16 @@ class Preprocessing:
     reduced_jpeg: bool = True  # A large JPEG may be decoded at a fraction of its size, down to twice `size`.
 
     def apply(self, rgb: np.ndarray) -> np.ndarray:
-        """uint8 [size, size, 3]."""
-        sides, scaled, corners = rgb.shape[1::-1], self.scaled or self.size, []
-        for side in sides:
-            length = int(scaled * side / min(sides)) if self.keep_shape else scaled
-            margin = round((length - self.size) / 2) if self.round_margin else (length - self.size) // 2
-            corners.append((margin * side / length, (margin + self.size) * side / length))
-        (left, right), (top, bottom) = corners
-        return np.asarray(
-            Image.fromarray(rgb).resize((self.size, self.size), self.resample, (left, top, right, bottom))
-        )
+        """uint8 [size, size, 3]. Scaling and cropping are one step, so that only the crop is resampled."""
+        height, width = rgb.shape[:2]
+        left, right = self._crop(width, shorter=min(height, width))
+        top, bottom = self._crop(height, shorter=min(height, width))
+        square = Image.fromarray(rgb).resize((self.size, self.size), self.resample, box=(left, top, right, bottom))
+        return np.asarray(square)
+
+    def _crop(self, side: int, shorter: int) -> tuple[float, float]:
+        """Where the centre crop starts and ends along one side, in the original picture's pixels."""
+        scaled = self.scaled or self.size
+        length = int(scaled * side / shorter) if self.keep_shape else scaled
+        margin = round((length - self.size) / 2) if self.round_margin else (length - self.size) // 2
+        return margin * side / length, (margin + self.size) * side / length

@@ -1,4 +1,4 @@
-"""Choose a scale for a defect, and cut an image into overlapping tiles of patch patches."""
+"""Choose a scale for a defect, and cut an image into overlapping tiles of whole patches."""
 
 import math
 from dataclasses import dataclass
@@ -10,10 +10,10 @@ import numpy as np
 from ..errors import InputError
 from . import images
 
-PATCH = 14  # Pixels a patch, after scaling.
+PATCH = 14  # A patch's side in pixels, after scaling.
 TILE = 40  # The longest side of a tile, in patches.
-OVERLAP = 4
-LEAST_SIDE = 8
+OVERLAP = 4  # Patches that neighbouring tiles share.
+LEAST_SIDE = 8  # Patches.
 MAX_TILES = 600
 TILES_AT_ONCE = 8  # On a GPU.
 
@@ -67,7 +67,8 @@ class Tile:
 
 def tile_profile(most: int) -> dict[str, list[tuple[int, ...]]]:
     """The least, usual and largest shape of a stack of tiles."""
-    return {"pixels": [(n, side * PATCH, side * PATCH, 3) for n, side in ((1, LEAST_SIDE), (1, TILE), (most, TILE))]}
+    least, usual = LEAST_SIDE * PATCH, TILE * PATCH
+    return {"pixels": [(1, least, least, 3), (1, usual, usual, 3), (most, usual, usual, 3)]}
 
 
 def in_pixels(area: Area) -> Area:
@@ -101,6 +102,7 @@ class Grid:
         return pool(mask, self.patches)
 
     def scale_mask(self, mask: np.ndarray) -> np.ndarray:
+        """The mask at the scaled size. The threshold is relative, so that a thin defect does not vanish."""
         share = pool(mask, self.scaled_size)
         return (share > 0) & (share >= share.max() / 2)
 
@@ -111,7 +113,8 @@ class Grid:
 
 def relative(cover: np.ndarray) -> np.ndarray:
     """Marked shares [..., h, w] as targets in 0..1. A thin defect fills no patch, so the fullest counts as full."""
-    return (cover / (0.7 * cover.max(axis=(-2, -1), keepdims=True) + 1e-6)).clip(max=1)
+    fullest = cover.max(axis=(-2, -1), keepdims=True)
+    return (cover / (0.7 * fullest + 1e-6)).clip(max=1)
 
 
 def pool(mask: np.ndarray, size: Size) -> np.ndarray:
@@ -132,9 +135,6 @@ def _spans(patches: int) -> list[tuple[slice, slice]]:
     count = max(1, math.ceil((patches - OVERLAP) / (TILE - OVERLAP)))
     length = math.ceil((patches + (count - 1) * OVERLAP) / count)
     starts = np.linspace(0, patches - length, count).round().astype(int).tolist()
-    cuts = [
-        0,
-        *((first + length + second) // 2 for first, second in pairwise(starts)),
-        patches,
-    ]
+    middles_of_overlaps = [(first + length + second) // 2 for first, second in pairwise(starts)]
+    cuts = [0, *middles_of_overlaps, patches]
     return [(slice(start, start + length), slice(cuts[i], cuts[i + 1])) for i, start in enumerate(starts)]

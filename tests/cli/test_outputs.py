@@ -17,7 +17,7 @@ from PIL import Image
 from looktwice.cli.answers import deliver, find_images
 from looktwice.client import Classification, Failure, Finding, InputError, Inspection, pictures
 from looktwice.client.printing import Printer
-from looktwice.dataset.reading import read_product
+from looktwice.dataset.reading import ReadOptions, read_product
 
 MASK = np.zeros((20, 30), bool)
 MASK[:5, :4] = MASK[9, 12] = MASK[15, 20:] = True
@@ -76,7 +76,7 @@ def test_annotations_read_back_as_a_product_and_are_never_written_over(pictures_
     paths = pictures_in("in/x.jpg", "in/x.png", "in/ü/y.png", "in/dark.png")
     answers = [failing("Riss ä"), PASS, failing("Riss ä"), failing("unknown", fault="black")]
     assert inspect(paths, answers, kind, "overlays") == 0
-    samples = read_product(Path("out", kind))
+    samples = read_product(Path("out", kind), ReadOptions(reviewed=True))
     assert [sample.defects for sample in samples] == [("Riss ä",), (), ("Riss ä",)]
     assert np.array_equal(samples[2].load()[1]["Riss ä"], MASK)
     assert len(files_in("out/overlays")) == 4
