@@ -6,12 +6,14 @@ nearest class's centre. `seen` is the pixels with their prompts on.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from .imaging import images
+from .imaging.frame_checks import FrameReference
+from .imaging.frame_measures import FrameMeasures
 from .imaging.preprocessing import Preprocessing
 from .results import Classification
 from .runtime.graphs import Run, scores
@@ -43,11 +45,14 @@ class ClassifierSettings:
     doubt: Sequence[float] | None  # It runs only for plain scores between these two. None is always.
     threshold: float
     at_once: int = BATCH  # Images a call of the graph.
+    frames: FrameReference | None = None
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> "ClassifierSettings":
         scales = {name: Scale(**document[name]) for name in ("plain", "prompted")}
-        return cls(**{**document, **scales, "preprocessing": Preprocessing(**document["preprocessing"])})
+        preprocessing = Preprocessing(**document["preprocessing"])
+        frames = document.get("frames") and FrameReference.from_json(document["frames"])
+        return cls(**{**document, **scales, "preprocessing": preprocessing, "frames": frames})
 
     def in_doubt(self, plain: np.ndarray) -> np.ndarray:
         low, high = self.doubt or (-np.inf, np.inf)
@@ -57,9 +62,30 @@ class ClassifierSettings:
         return (1 - self.share) * plain + self.share * prompted
 
 
+class Prepared(np.ndarray):
+    """A network's input, uint8 [S, S, 3], with the name of what is wrong with the frame that it came from."""
+
+    fault: str | None = None
+
+
 def prepare(source: images.Source, preprocessing: Preprocessing, window: images.Window | None) -> np.ndarray:
-    least = 2 * preprocessing.size if preprocessing.reduced_jpeg else None
-    return preprocessing.apply(images.to_rgb(images.load(source, least), window))
+    """The network's input for an image."""
+    return preprocessing.apply(_decode(source, preprocessing, window))
+
+
+def _decode(source: images.Source, preprocessing: Preprocessing, window: images.Window | None) -> np.ndarray:
+    least_side = 2 * preprocessing.size if preprocessing.reduced_jpeg else None
+    return images.to_rgb(images.load(source, least_side), window)
+
+
+def measure(
+    source: images.Source, preprocessing: Preprocessing, window: images.Window | None
+) -> tuple[np.ndarray, FrameMeasures]:
+    """An image as RGB, before it is resized for the network, and its measures."""
+    source = images.read_bytes(source) if images.is_path(source) else source
+    rgb = _decode(source, preprocessing, window)
+    size = images.size(source) if isinstance(source, bytes) else None
+    return rgb, FrameMeasures.of(rgb, size=size)
 
 
 def signals(logits: np.ndarray, nearness: np.ndarray, classes: np.ndarray) -> np.ndarray:
@@ -78,16 +104,28 @@ class Classifier:
         self.run, self.settings, self.model, self.release = run, settings, model, release
 
     def prepare(self, source: images.Source) -> np.ndarray:
-        return prepare(source, self.settings.preprocessing, self.settings.window)
+        """Decode, check and resize an image for `classify`."""
+        settings = self.settings
+        if settings.frames is None:
+            return prepare(source, settings.preprocessing, settings.window)
+        rgb, measures = measure(source, settings.preprocessing, settings.window)
+        prepared = settings.preprocessing.apply(rgb).view(Prepared)
+        if fault := settings.frames.fault(measures):
+            prepared.fault = fault.name
+        return prepared
 
     def classify(
         self, prepared: Sequence[np.ndarray], both_passes: Sequence[bool] | bool = False
     ) -> list[Classification]:
-        forced, step = np.broadcast_to(both_passes, len(prepared)), self.settings.at_once
+        """An answer for each image from `prepare`. A faulty frame keeps its score, and is unknown whatever that is."""
+        forced = np.broadcast_to(both_passes, len(prepared))
+        answers: list[Classification] = []
+        for start in range(0, len(prepared), self.settings.at_once):
+            batch = slice(start, start + self.settings.at_once)
+            answers += self._look_twice(np.stack([np.asarray(each) for each in prepared[batch]]), forced[batch])
         return [
-            answer
-            for start in range(0, len(prepared), step)
-            for answer in self._look_twice(np.stack(prepared[start : start + step]), forced[start : start + step])
+            replace(answer, known=False, fault=each.fault) if isinstance(each, Prepared) and each.fault else answer
+            for answer, each in zip(answers, prepared, strict=True)
         ]
 
     def _look_twice(self, pixels: np.ndarray, forced: np.ndarray) -> list[Classification]:
@@ -95,14 +133,19 @@ class Classifier:
         first, nearness, _ = self._look(pixels, np.zeros(len(pixels)))
         preliminary = first.argmax(axis=1)
         plain = settings.plain(signals(first, nearness, preliminary))
-        again, best, combined = settings.in_doubt(plain) | forced, preliminary.copy(), plain.copy()
+
+        # An image that gets no second pass keeps the first one's class and score.
+        again = settings.in_doubt(plain) | forced
+        best = preliminary.copy()
+        combined = plain.copy()
         shown = {}
         if again.any():
             second, nearness, seen = self._look(pixels[again], preliminary[again] + 1)
             shown = dict(zip(np.flatnonzero(again), seen, strict=True))
             prompted = settings.prompted(signals(second, nearness, preliminary[again]))
             combined[again] = settings.combine(plain[again], prompted)
-            best[again] = ((1 - settings.vote) * first[again] + settings.vote * second).argmax(axis=1)
+            votes = (1 - settings.vote) * first[again] + settings.vote * second
+            best[again] = votes.argmax(axis=1)
         return [
             Classification(
                 model=self.model,

@@ -1,46 +1,285 @@
-"""Notice a frame that shows nothing: a dead lamp, a covered lens, a blinded sensor."""
+"""Notice a frame that cannot be judged, by comparing its pixels with those of a product's examples.
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import astuple, dataclass
+    reference = FrameReference.of([FrameMeasures.of(rgb) for rgb in examples])
+    fault = reference.fault(FrameMeasures.of(frame))
 
-import cv2
-import numpy as np
+One example is enough. Every limit lies beyond the most extreme example.
+"""
 
-THUMBNAIL = (96, 96)  # Averaging down to this removes sensor noise, which would pass for contrast.
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from statistics import median
+from typing import Any
 
-Pick = Callable[[Sequence[float]], float]
+from .faults import EXPOSURE_FAULTS, Fault
+from .frame_measures import Exposure, FrameMeasures, Seams
+
+MANY = 30  # This many examples are taken to show the whole range of a product's frames.
+MOST_JURORS = 20
+THUMBNAIL_SIDE = 32
+SHARP = 0.22  # Focus is judged at the finest level of the pyramid at which the examples are this sharp.
+CRISP = 0.7  # With edges crisper than this, a part's straight edge can look like a seam.
+WHITE = 1.2  # A frame with less `structure` than this is white noise.
+TEXTURED = 3.0  # A product with more `structure` than this never is.
+ROW_SEAM = 0.5  # The least `strength` of a seam between rows ...
+COLUMN_SEAM = 1.5  # ... and between columns, where frames seldom tear.
 
 
 @dataclass(frozen=True)
-class Exposure:
-    """Grey levels, 0 to 255."""
+class SizeLimits:
+    """The least height and width of the examples, and whether a frame may be expected to be about as large."""
 
-    shadows: float
-    highlights: float
-    contrast: float
-
-    @classmethod
-    def of(cls, rgb: np.ndarray, skip: np.ndarray | None = None) -> "Exposure":
-        """Of a picture, apart from the pixels marked in `skip`."""
-        grey = cv2.resize(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY), THUMBNAIL, interpolation=cv2.INTER_AREA)
-        if skip is not None:
-            clear = cv2.resize(skip.view(np.uint8) * np.uint8(255), THUMBNAIL, interpolation=cv2.INTER_AREA) == 0
-            grey = grey[clear] if clear.any() else grey
-        low, high = np.percentile(grey, [0.5, 99.5])
-        return cls(float(low), float(high), float(high - low))
+    height: int
+    width: int
+    steady: bool | None  # None if any size will do, short of a thumbnail.
 
     @classmethod
-    def summary(cls, exposures: Iterable["Exposure"], high: Pick = max, low: Pick = min) -> "Exposure":
-        """By default, the extremes that these pictures have reached."""
-        shadows, highlights, contrasts = zip(*map(astuple, exposures), strict=True)
-        return cls(high(shadows), low(highlights), low(contrasts))
+    def of(cls, sizes: Sequence[tuple[int, int]]) -> "SizeLimits":
+        heights, widths = zip(*sizes, strict=True)
+        alike = all(min(sides) > 0.9 * max(sides) for sides in (heights, widths))
+        # Some products' images are cut to the part, and vary. A few examples may not show that, but their sizes do.
+        steady = len(sizes) >= MANY or (alike and (len(sizes) >= 4 or all(map(_is_standard, sizes))))
+        return cls(height=min(heights), width=min(widths), steady=steady)
 
-    def fault(self, frame: "Exposure") -> str | None:
-        """What is wrong with a frame, next to pictures of this exposure."""
-        if frame.highlights < 0.12 * self.highlights:
-            return "black"
-        if frame.shadows >= 250 > self.shadows + 10:
-            return "saturated"
-        if frame.contrast < min(4.0, 0.1 * self.contrast - 1):
-            return "blank"
+    def is_thumbnail(self, size: tuple[int, int]) -> bool:
+        return min(size) < min(THUMBNAIL_SIDE, min(self.height, self.width) / 2)
+
+    def is_crop(self, size: tuple[int, int]) -> bool:
+        if self.steady is None or size == (self.width, self.height):  # A frame may come turned on its side.
+            return False
+        smaller, larger = sorted((size[0] / self.height, size[1] / self.width))
+        if self.steady:
+            return smaller < 0.85
+        # One side that is exactly the examples' shows the same camera.
+        return larger < 0.55 or (larger == 1 and smaller < 0.7)
+
+
+@dataclass(frozen=True)
+class FocusLimits:
+    """A frame is out of focus when it has less `sharpness` than this, at one level of its pyramid.
+
+    `detail` is the least that the examples have there. If they are `many`, far less than that is a fault by itself.
+    With a `side`, frames are compared as if any larger one had been shrunk to that shorter side.
+    """
+
+    level: int
+    sharpness: float
+    detail: float
+    side: int | None
+    many: bool
+
+    @classmethod
+    def of(cls, examples: Sequence[FrameMeasures], side: int | None) -> "FocusLimits | None":
+        """None for examples that are too small or too plain to show focus."""
+        levels = min(len(example.detail) - _halvings(example, side) for example in examples) - 2
+        for level in range(1, levels):
+            measured = [(example, level + _halvings(example, side)) for example in examples]
+            sharpness = [example.sharpness(own) for example, own in measured]
+            detail = min(example.clean_detail(own) for example, own in measured)
+            if (usual := median(sharpness)) >= SHARP and detail > 0:
+                # Blur brings all surfaces to much the same sharpness, so a very sharp one is allowed a longer fall.
+                limit = min(0.55 * usual, 0.27 * math.sqrt(usual), 0.7 * min(sharpness))
+                return cls(level=level, sharpness=limit, detail=detail, side=side, many=len(examples) >= MANY)
         return None
+
+    def fault(self, frame: FrameMeasures) -> Fault | None:
+        level = self.level + _halvings(frame, self.side)
+        if level + 2 >= len(frame.detail):
+            return None
+        detail = frame.clean_detail(level) / self.detail
+        if frame.sharpness(level) < self.sharpness:
+            # A wide, soft defect lowers the sharpness too, but it takes no fine detail away.
+            return Fault("defocused", certain=detail < 0.6)
+        return Fault("defocused") if self.many and detail < 0.3 else None
+
+
+@dataclass(frozen=True)
+class NoiseLimits:
+    """The most grain and the least structure that the examples have."""
+
+    grain: float
+    structure: float
+
+    def fault(self, frame: FrameMeasures) -> Fault | None:
+        if frame.grain > max(4 * self.grain, 130) and frame.structure < TEXTURED < self.structure:
+            return Fault("noise")  # The part may still show through.
+        if frame.structure > WHITE:
+            return None
+        # Some fine surfaces are all but white noise themselves.
+        if self.structure < TEXTURED and frame.grain < max(1.05 * self.grain, 100):
+            return None
+        return Fault("noise" if frame.grain > 40 else "empty")
+
+
+@dataclass(frozen=True)
+class SeamLimits:
+    """The `strength`, `repeats` and `filled` beyond which a frame is torn, and the `reach` that a seam must have."""
+
+    strength: float
+    reach: float
+    repeats: float
+    filled: float
+
+    @classmethod
+    def of(cls, examples: Sequence[Seams], least_strength: float, least_reach: float) -> "SeamLimits":
+        strongest = max((example.strength for example in examples if example.reach >= least_reach), default=0.0)
+        repeats = max(example.repeats for example in examples)
+        return cls(
+            strength=max(least_strength, 1.5 * strongest),
+            reach=least_reach,
+            repeats=0.03 if repeats < 0.01 else 1.0,  # Images without noise repeat rows in any number.
+            filled=0.03 + 2 * max(example.filled for example in examples),
+        )
+
+    @classmethod
+    def of_drawings(cls, examples: Sequence[Seams]) -> "SeamLimits":
+        """A drawn or thresholded image has seams and repeats of its own, so only a wide filled band counts."""
+        return cls(strength=0.0, reach=2.0, repeats=1.0, filled=0.2 + max(example.filled for example in examples))
+
+    def fault(self, frame: Seams) -> Fault | None:
+        if frame.repeats > self.repeats or frame.filled > self.filled:
+            return Fault("torn")
+        if frame.strength > self.strength and frame.reach >= self.reach:
+            return Fault("torn", certain=frame.strength > 2 * self.strength and frame.reach > 0.65)
+        return None
+
+
+@dataclass(frozen=True)
+class PartLimits:
+    """For a part that stands clear on a plain background: its least contrast, and how much of a side it may cover."""
+
+    contrast: float
+    cut: float
+
+    @classmethod
+    def of(cls, examples: Sequence[FrameMeasures]) -> "PartLimits | None":
+        """None for a surface that fills the frame."""
+        outlines = [example.outline for example in examples]
+        if median(each.stands_clear for each in outlines) < 1:
+            return None
+        return cls(
+            contrast=0.3 * min(each.contrast for each in outlines),
+            cut=0.08 + max(each.cut_by_drift for each in outlines),
+        )
+
+
+@dataclass(frozen=True)
+class FrameReference:
+    """What a product's frames look like. A check whose limits are None is not made."""
+
+    exposure: Exposure  # The highest shadows, and the lowest highlights and contrast.
+    size: SizeLimits | None = None
+    noise: NoiseLimits | None = None
+    focus: FocusLimits | None = None
+    rows: SeamLimits | None = None
+    columns: SeamLimits | None = None
+    part: PartLimits | None = None
+    input_side: int | None = None  # For a model that resizes every frame to a square of this side.
+
+    @classmethod
+    def of(cls, examples: Sequence[FrameMeasures], input_side: int | None = None) -> "FrameReference":
+        rows, columns = [example.rows for example in examples], [example.columns for example in examples]
+        crisp = median(example.edges.crispness for example in examples) > CRISP
+        if crisp and median(example.edges.stillness for example in examples) > 0.3:
+            row_limits, column_limits = SeamLimits.of_drawings(rows), SeamLimits.of_drawings(columns)
+        else:
+            row_limits = SeamLimits.of(rows, ROW_SEAM, least_reach=0.9 if crisp else 0.3)
+            column_limits = SeamLimits.of(columns, COLUMN_SEAM, least_reach=0.9)
+        # A blur that resizing would hide does no harm.
+        useful_side = input_side and min(2 * input_side, max(min(example.size) for example in examples))
+        return replace(
+            cls.of_photographs(examples),
+            size=SizeLimits.of([example.size for example in examples]),
+            focus=FocusLimits.of(examples, useful_side),
+            rows=row_limits,
+            columns=column_limits,
+            part=PartLimits.of(examples),
+            input_side=input_side,
+        )
+
+    @classmethod
+    def of_photographs(cls, examples: Sequence[FrameMeasures]) -> "FrameReference":
+        """For pictures from many cameras, which may have any size, focus and composition."""
+        side = min(THUMBNAIL_SIDE, *(min(example.size) for example in examples))
+        return cls(
+            exposure=Exposure(
+                shadows=max(example.exposure.shadows for example in examples),
+                highlights=min(example.exposure.highlights for example in examples),
+                contrast=min(example.exposure.contrast for example in examples),
+            ),
+            size=SizeLimits(height=side, width=side, steady=None),
+            noise=NoiseLimits(
+                grain=max(example.grain for example in examples),
+                structure=min(example.structure for example in examples),
+            ),
+        )
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> "FrameReference":
+        kinds = {
+            "exposure": Exposure,
+            "size": SizeLimits,
+            "noise": NoiseLimits,
+            "focus": FocusLimits,
+            "rows": SeamLimits,
+            "columns": SeamLimits,
+            "part": PartLimits,
+        }
+        limits = {name: kind(**document[name]) for name, kind in kinds.items() if document.get(name)}
+        return cls(**{**document, **limits})
+
+    def fault(self, frame: FrameMeasures) -> Fault | None:
+        """What is wrong with a frame. A certain fault goes before one that is not."""
+        if self.size and self.size.is_thumbnail(frame.size):
+            return Fault("too small")
+        if name := self.exposure.fault(frame.exposure):
+            return Fault(name)
+        if self.noise and (noise := self.noise.fault(frame)):
+            return noise
+        if self.size and self.size.is_crop(frame.size) and not self._is_shrunk(frame):
+            return Fault("cropped")
+        if self.part and frame.outline.contrast < self.part.contrast:
+            return Fault("empty")
+        seams = (self.rows and self.rows.fault(frame.rows), self.columns and self.columns.fault(frame.columns))
+        tears = sorted(filter(None, seams), key=lambda tear: not tear.certain)
+        if tears and tears[0].certain:
+            return tears[0]
+        if self.focus and (blur := self.focus.fault(frame)):
+            return blur
+        if self.part and frame.outline.cut > self.part.cut:
+            return Fault("cropped", certain=False)
+        return tears[0] if tears else None
+
+    def _is_shrunk(self, frame: FrameMeasures) -> bool:
+        """Whether a small frame seems to be a whole one at a lower resolution, which only a classifier can use."""
+        if self.input_side is None:
+            return False
+        return frame.size == (self.input_side, self.input_side) or bool(self.part and frame.outline.stands_clear)
+
+
+def find_outliers(examples: Sequence[FrameMeasures]) -> list[Fault | None]:
+    """For each example, the certain fault that it has next to most of the others, each taken alone."""
+    jurors = range(0, len(examples), math.ceil(len(examples) / MOST_JURORS))
+    references = {index: FrameReference.of([examples[index]]) for index in jurors}
+    outliers = []
+    for index, example in enumerate(examples):
+        votes = [reference.fault(example) for juror, reference in references.items() if juror != index]
+        against = Counter(fault for fault in votes if fault and fault.certain)
+        commonest = max(against, key=against.__getitem__, default=None)
+        # A product may well have a smaller or a softer variant, but none that is black.
+        majority = 0.5 if commonest and commonest.name in EXPOSURE_FAULTS else 0.8
+        outliers.append(commonest if against.total() > majority * len(votes) else None)
+    return outliers
+
+
+def _is_standard(size: tuple[int, int]) -> bool:
+    """Whether a camera or a person chose this size. An image that was cut to its part seldom has such a size."""
+    height, width = size
+    return height == width or height % 8 == width % 8 == 0 or height % 10 == width % 10 == 0
+
+
+def _halvings(frame: FrameMeasures, side: int | None) -> int:
+    """How many levels of its pyramid bring a frame to about `side`."""
+    return max(0, round(math.log2(min(frame.size) / side)) - frame.halvings) if side else 0

@@ -10,7 +10,8 @@ import numpy as np
 
 from ..errors import InputError
 from ..imaging import images, masks
-from ..imaging.frame_checks import Exposure
+from ..imaging.faults import ANOTHER_PRODUCT
+from ..imaging.frame_measures import FrameMeasures
 from ..results import GENERAL, TRAINED, Finding
 from ..runtime.graphs import scores
 from . import dinov, instances
@@ -70,7 +71,7 @@ def look(
 ) -> list[Finding]:
     """A finding for each name, or for every defect if there are none.
 
-    A frame that does not show the product gets an `UNKNOWN` finding over all of it, asked for or not.
+    A faulty frame, or one that does not show the product, gets an `UNKNOWN` finding over all of it, asked for or not.
     """
     if strangers := [name for name in names if name not in product.thresholds]:
         raise InputError(f"no defect called {strangers[0]!r} is enrolled; there are: {', '.join(product.thresholds)}")
@@ -78,17 +79,21 @@ def look(
         name: product.thresholds[name] if threshold is None else threshold for name in names or product.thresholds
     }
     query.check(product.scale)
-    if fault := product.exposure.fault(Exposure.of(query.rgb(window))):
-        return _faulty_frame(fault, query, product, thresholds)
+    fault = product.frames.fault(FrameMeasures.of(query.rgb(window)))
+    if fault and fault.certain:
+        return _faulty_frame(fault.name, query, product, thresholds)
     maps = score_maps(query.encoded(product.scale, window), product.controls)
     if maps.median_distance > product.largest_median_distance:
-        return _faulty_frame("another product", query, product, thresholds)
+        return _faulty_frame(fault.name if fault else ANOTHER_PRODUCT, query, product, thresholds)
     if TRAINED in cascade and product.prompts:
         encoded = query.encoded(product.scale, window, TRAINED)
         maps = with_trained(maps, encoded, product.prompts, product.trained_offset)
     if GENERAL not in cascade:
         maps.logits[:-1] = UNSEEN
-    return judge(maps, product, thresholds)
+    findings = judge(maps, product, thresholds)
+    if fault and not any(finding.found for finding in findings):
+        return _faulty_frame(fault.name, query, product, thresholds)
+    return findings
 
 
 def _faulty_frame(fault: str, query: Query, product: ProductSettings, thresholds: dict[str, float]) -> list[Finding]:
@@ -117,12 +122,19 @@ def judge(maps: ScoreMaps, product: ProductSettings, thresholds: dict[str, float
     for segmenter, logits in ((TRAINED, maps.trained), (GENERAL, maps.logits)):
         for name, channel in zip(by_name, () if logits is None else logits, strict=False):
             by_name[name][segmenter] = instances.sigmoid(channel) * maps.watched
-    findings, explained = {}, np.zeros(maps.encoded.grid.patches, bool)
-    for name in sorted(thresholds, key=lambda name: (name == UNKNOWN, -max(m.max() for m in by_name[name].values()))):
+    peaks = {name: max(float(seen.max()) for seen in by_name[name].values()) for name in thresholds}
+    findings = {}
+    explained = np.zeros(maps.encoded.grid.patches, bool)
+    for name in sorted(thresholds, key=lambda name: (name == UNKNOWN, -peaks[name])):
         for segmenter, seen in by_name[name].items():
             probabilities = instances.unexplained(seen, thresholds[name], explained)
             finding = Finding(
-                name, False, float(probabilities.max()), thresholds[name], float(seen.max()), segmenter=segmenter
+                defect=name,
+                found=False,
+                confidence=float(probabilities.max()),
+                threshold=thresholds[name],
+                p_forward=peaks[name],
+                segmenter=segmenter,
             )
             if finding.confidence > 0 and finding.confidence >= finding.threshold:
                 finding = _outline(finding, probabilities, maps, product.controls.min_area)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from ..cache import Cache
 from ..errors import InputError, UnknownExamplesError
 from ..imaging import images
-from ..imaging.frame_checks import Exposure
+from ..imaging.frame_measures import FrameMeasures
 from ..results import Finding, Inspection
 from ..runtime.graphs import Run
 from . import cycle, enrolled, supports
@@ -33,10 +33,18 @@ class Inspector:
         if request.gate and request.gate not in self.settings.gates:
             raise InputError(f"there is no gate {request.gate!r}; there are: {', '.join(self.settings.gates)}")
         query = Query(self.run, source, self.settings.tiles_at_once)
-        findings = list(self._one_shot(query, request, cascade)) if request.has_examples else []
+        findings = self._one_shot(query, request, cascade) if request.has_examples else []
         if wants_enrolled and product:
             findings += enrolled.look(query, self.settings.window, product, cascade, request.defects, request.threshold)
         return Inspection(self.model, self.release, tuple(findings))
+
+    def holds(self, request: Request) -> bool:
+        """Whether the request's examples are encoded already."""
+        return request.key in self._cache
+
+    def prepare(self, request: Request) -> supports.EncodedSupports:
+        """The request's examples, encoded once for all the queries that follow."""
+        return self._cache.get(request.key, lambda: self._prepare(request))
 
     def _cascade(self, request: Request) -> tuple[str, ...]:
         cascade = tuple(self.settings.cascade)
@@ -52,14 +60,24 @@ class Inspector:
         self.prepared += 1
         return supports.prepare(self.run, request, self._cache, self.settings)
 
-    def _one_shot(self, query: Query, request: Request, cascade: tuple[str, ...]) -> Iterator[Finding]:
-        """For each defect, the first segmenter that finds it answers, and otherwise the last."""
-        examples = self._cache.get(request.key, lambda: self._prepare(request))
+    def _one_shot(self, query: Query, request: Request, cascade: tuple[str, ...]) -> list[Finding]:
+        """A finding for each of the supports' defects. A faulty frame is an error."""
+        examples = self.prepare(request)
         if twice := set(request.defects) & set(examples.exemplars):
             raise InputError(f"{twice.pop()!r} names both a support and an enrolled defect")
         query.check(max(exemplar.scale for each in examples.exemplars.values() for exemplar in each.values()))
-        if fault := examples.exposure.fault(Exposure.of(query.rgb(examples.window))):
-            raise InputError(f"the frame is {fault} next to the supports: check the lamp, the lens and the exposure")
+        fault = examples.frames.fault(FrameMeasures.of(query.rgb(examples.window)))
+        if fault and fault.certain:
+            raise fault.error()
+        findings = list(self._search(query, request, examples, cascade))
+        if fault and not any(finding.found for finding in findings):
+            raise fault.error()
+        return findings
+
+    def _search(
+        self, query: Query, request: Request, examples: supports.EncodedSupports, cascade: tuple[str, ...]
+    ) -> Iterator[Finding]:
+        """For each defect, the first segmenter that finds it answers, and otherwise the last."""
         for by_segmenter in examples.exemplars.values():
             for segmenter in cascade:
                 exemplar, gate = by_segmenter[segmenter], self.settings.cascade[segmenter][request.gate or "default"]

@@ -11,7 +11,9 @@ import numpy as np
 from ..cache import Cache
 from ..errors import InputError
 from ..imaging import images, masks
-from ..imaging.frame_checks import Exposure
+from ..imaging.faults import UNUSABLE
+from ..imaging.frame_checks import FrameReference, find_outliers
+from ..imaging.frame_measures import FrameMeasures
 from ..imaging.tiling import MAX_TILES, Grid, choose_scale, in_pixels
 from ..results import TRAINED
 from ..runtime.graphs import Run
@@ -33,7 +35,7 @@ class EncodedSupports:
     exemplars: Mapping[str, Mapping[str, Exemplar]]  # By defect, then by segmenter.
     good: int
     window: images.Window | None
-    exposure: Exposure
+    frames: FrameReference
 
     @property
     def nbytes(self) -> int:
@@ -76,9 +78,24 @@ def prepare(run: Run, request: Request, cache: Cache, settings: InspectorSetting
         return Exemplar(name, scales[name], Matching.of(marked, good, len(request.good), targets[0]), targets)
 
     exemplars = {name: {segmenter: exemplar(name, segmenter) for segmenter in settings.cascade} for name in marks}
-    shown = (item for marked in marks.values() for item in marked.items())
-    exposure = Exposure.summary(Exposure.of(images.to_rgb(pictures[data], window), mask) for data, mask in shown)
-    return EncodedSupports(exemplars, len(request.good), window, exposure)
+    defects: dict[bytes, np.ndarray] = {}
+    for marked in marks.values():
+        defects |= {data: mask | defects.get(data, False) for data, mask in marked.items()}
+    measures = {
+        data: FrameMeasures.of(images.to_rgb(pixels, window), defects.get(data)) for data, pixels in pictures.items()
+    }
+    _check_good(request, measures)
+    return EncodedSupports(
+        exemplars=exemplars, good=len(request.good), window=window, frames=FrameReference.of([*measures.values()])
+    )
+
+
+def _check_good(request: Request, measures: dict[bytes, FrameMeasures]) -> None:
+    """One black frame among the good images would teach that a dead lamp is normal."""
+    faults = dict(zip(measures, find_outliers([*measures.values()]), strict=True))
+    for number, data in enumerate(request.good, 1):
+        if (fault := faults[data]) and fault.name in UNUSABLE:
+            raise InputError(f"good image {number} is {fault.name} next to the other examples: leave it out")
 
 
 def trained_exemplar(name: str, scale: float, marked: Sequence[tuple[EncodedImage, np.ndarray]]) -> Exemplar:

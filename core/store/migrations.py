@@ -115,6 +115,8 @@ def _classifier_from_1(size: int, weights: list[float], offset: float, **kept: A
 
 def _from_2(document: Document) -> Document:
     settings = document["settings"]
+    if "cloned_from" in document:  # It does not say why a release was cloned. Calibrating was the usual reason.
+        document = {"calibration": {}} | document
     if document["task"] == "classify":
         return document | {"settings": _renamed(settings, "framing", "preprocessing")}
     if settings["product"]:
