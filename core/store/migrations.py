@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ..errors import InputError
 from ..inspection.request import Request
 from ..results import GENERAL, Inspection
 from ..runtime.graphs import Handle, Run
@@ -33,16 +34,24 @@ def absent_weights(document: Document) -> set[str]:
 
 
 def upgrade_graphs(document: Document, run: Run) -> Run:
-    """The `classify` graph of format 1 gives one nearness and not two, and no picture of what it saw."""
-    if "seen" in document.get("graphs", {}).get("classify", ["seen"]):
-        return run
+    """Complete the graphs of a release. A checkpoint lists none, since it always gets today's."""
+    graphs = document.get("graphs", {})
 
-    def completed(graph: str, inputs: Mapping[str, Handle]) -> Mapping[str, Handle]:
+    def with_two_nearnesses(graph: str, inputs: Mapping[str, Handle]) -> Mapping[str, Handle]:
+        """The `classify` graph of format 1 gives one nearness and not two, and no picture of what it saw."""
         outputs = run(graph, inputs)
         nearness = np.pad(outputs["nearness"][:, None], ((0, 0), (0, 1)))
         return {**outputs, "nearness": nearness, "seen": np.zeros((len(nearness), 0, 0, 3), np.uint8)}
 
-    return completed
+    def with_nothing_to_read(graph: str, inputs: Mapping[str, Handle]) -> Mapping[str, Handle]:
+        """Formats 1 and 2 have no `read` graph. Given no vectors, one-shot takes any frame for the right product."""
+        return {"vectors": np.zeros((0, 0), np.float32)} if graph == "read" else run(graph, inputs)
+
+    if "classify" in graphs and "seen" not in graphs["classify"]:
+        return with_two_nearnesses
+    if "gather" in graphs and "read" not in graphs:
+        return with_nothing_to_read
+    return run
 
 
 def upgrade_answer(tensors: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
@@ -70,6 +79,16 @@ def upgrade_answer(tensors: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray
 def upgrade_summary(model: str, outputs: list[str], summary: Document) -> Document:
     """An ensemble of format 1 carries no summary. Its outputs tell its task, and nothing more can be known."""
     return {"model": model, "task": "inspect" if "VERDICT" in outputs else "classify"} | summary
+
+
+def inspect_on_any_release(send: Callable[[Request], Inspection], request: Request) -> Inspection:
+    """Send a request to a served release. One before format 3 has no ALL_MASKS input, and is asked another way."""
+    try:
+        return send(request)
+    except InputError as error:
+        if "ALL_MASKS" not in str(error):
+            raise
+        return with_all_masks(send, request)
 
 
 def with_all_masks(ask: Callable[[Request], Inspection], request: Request) -> Inspection:
