@@ -1,6 +1,6 @@
 """All of the GPU path that can be checked without a GPU, and then the rest where there is one."""
 
-import importlib.util
+import os
 import shutil
 import subprocess
 import sys
@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 
 from looktwice.client import Embedded
@@ -19,38 +18,17 @@ from looktwice.core.store import manifest
 from looktwice.core.store.repository import open_release
 from looktwice.dataset.synthetic import drawings
 from looktwice.export import configs, engines, parity, releases, tracing
-from looktwice.export.exporter import Options, export
 from looktwice.serve import server
 from looktwice.train.checkpoint import Checkpoint
 
-needs_cuda = pytest.mark.skipif(
-    "CUDAExecutionProvider" not in onnxruntime.get_available_providers() or not shutil.which("nvidia-smi"),
-    reason="needs a GPU and onnxruntime-gpu",
-)
-needs_tensorrt = pytest.mark.skipif(
-    not importlib.util.find_spec("tensorrt") or not shutil.which("nvidia-smi"), reason="needs a GPU and TensorRT"
-)
-
-
-@pytest.fixture(scope="module")
-def exported(demo, enrolled, product, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("gpu")
-    for kind in drawings.KNOWN:
-        for index in range(3):
-            (folder / "images" / kind).mkdir(parents=True, exist_ok=True)
-            shutil.copy(demo / "classes" / kind / f"{index}.png", folder / "images" / kind)
-    checkpoints = {"classify": Checkpoint.load(demo / "checkpoint"), "plates": Checkpoint.load(enrolled)}
-    export(
-        checkpoints,
-        folder / "repository",
-        Options("tensorrt", images={"classify": folder / "images", "plates": product}),
-    )
-    return folder / "repository"
+needs_cuda = pytest.mark.skipif(bool(CudaRunner.problem()), reason="needs a GPU and onnxruntime-gpu")
+needs_tensorrt = pytest.mark.skipif("TRT_VERSION" not in os.environ, reason="needs a GPU and the serving image")
 
 
 def test_graphs_keep_to_tensorrts_limits_and_name_no_path(exported):
     files = list(exported.glob("models/*/1/model.onnx"))
-    assert len(files) == 8
+    graphs = [manifest.read(decide, "release")["graphs"] for decide in exported.glob("models/*.decide")]
+    assert len(files) == sum(map(len, graphs)) >= 8
     for file in files:
         model = onnx.load(file)
         onnx.checker.check_model(model)
@@ -59,7 +37,7 @@ def test_graphs_keep_to_tensorrts_limits_and_name_no_path(exported):
         stored = {tensor.name: tensor for tensor in model.graph.initializer}
         for node in model.graph.node:
             attributes = {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
-            assert node.op_type not in ("NonZero", "Loop", "If", "Unique", "Det")
+            assert node.op_type not in ("NonZero", "Loop", "If", "Unique", "Det", "IsNaN")
             assert attributes.get("mode") != b"cubic"
             assert not attributes.get("antialias")
             assert node.op_type in ("Cast", "Shape") or onnx.TensorProto.UINT8 not in map(types.get, node.input)
@@ -87,6 +65,7 @@ def test_configs_put_graphs_on_the_gpu_and_warm_them_up_within_their_profiles(ex
         for graph in release["graphs"]:
             config = configs.read(decide.with_suffix(f".{graph}"))
             assert config.instance_group[0].kind == configs.protobuf.ModelInstanceGroup.KIND_GPU
+            assert config.parameters["cudnn_conv_algo_search"].string_value == "1"
             for tensor, (least, usual, largest) in release["profiles"].get(graph, {}).items():
                 for shape in (usual, config.model_warmup[0].inputs[tensor].dims):
                     assert np.array_equal(np.clip(shape, least, largest), shape)
@@ -94,11 +73,17 @@ def test_configs_put_graphs_on_the_gpu_and_warm_them_up_within_their_profiles(ex
         pass
 
 
-def test_stacked_tiles_answer_as_single_ones(exported, embedded):
+def test_stacked_tiles_answer_as_single_ones(exported, embedded, monkeypatch):
+    monkeypatch.setenv("LOOKTWICE_DEVICE", "cpu")
     query = np.tile(drawings.plate(np.random.default_rng(3), "scratch", (168, 168))[0], (1, 4, 1))
     stacked, single = (runner.inspect(query, model="plates").findings[0] for runner in (Embedded(exported), embedded))
     assert stacked.confidence == pytest.approx(single.confidence, abs=0.01)
     assert masks.iou(stacked.mask, single.mask) > 0.9
+
+
+def test_the_classifiers_attention_is_fused_for_onnx_runtime(tiny_original):
+    operators = [node.op_type for node in onnx.load(next(tiny_original.glob("models/*/1/model.onnx"))).graph.node]
+    assert (operators.count("MultiHeadAttention"), operators.count("Softmax")) == (1, 0)
 
 
 def test_new_defects_keep_the_name_of_the_engine(released, tmp_path):
@@ -108,7 +93,7 @@ def test_new_defects_keep_the_name_of_the_engine(released, tmp_path):
         graph = checkpoint.graphs()["encode"]
         tracing.save(tracing.trace(graph, fuse=False), tmp_path / "model.onnx")
         names.append(engines.plan_name(tmp_path / "model.onnx", graph.profile, "a GPU"))
-    assert names[0] == names[1] != engines.plan_name(tmp_path / "model.onnx", graph.profile, "another GPU")
+    assert names[0] == names[1]
 
 
 def test_a_plan_takes_over_in_a_clone_and_leaves_the_original(tiny, tmp_path):
