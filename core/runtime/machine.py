@@ -33,7 +33,7 @@ def this_machine() -> Machine:
         raise LooktwiceError("engines need an NVIDIA GPU, and nvidia-smi finds none in this container") from error
     return Machine(
         gpu=gpu.strip(),
-        tensorrt=os.environ["TRT_VERSION"],
+        tensorrt=os.environ["TRT_VERSION"].partition("+")[0],  # A build label may follow.
         tf32_override=os.environ.get("NVIDIA_TF32_OVERRIDE"),
     )
 
