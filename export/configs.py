@@ -23,7 +23,7 @@ Tensors = Sequence[tuple[str, Any, Sequence[int]]]
 
 
 def write(folder: Path, config: Any) -> None:
-    """Named after its folder. The file is replaced and not rewritten, since a cloned release may share it."""
+    """Named after its folder. The file is replaced in one step, since Triton may be reading it."""
     config.name = folder.name
     manifest.replace_file(folder / CONFIG, text_format.MessageToString(config, use_short_repeated_primitives=True))
 

@@ -102,11 +102,12 @@ def save(model: onnx.ModelProto, path: Path) -> None:
 
 def tensors(values: Any) -> list[tuple[str, Any, list[int]]]:
     """The name, dtype and shape of a graph's inputs or outputs, with -1 for an axis that varies."""
-    return [
-        (value.name, onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type), [d.dim_value or -1 for d in kind.shape.dim])
-        for value in values
-        for kind in [value.type.tensor_type]
-    ]
+    described = []
+    for value in values:
+        kind = value.type.tensor_type
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type)
+        described.append((value.name, dtype, [axis.dim_value or -1 for axis in kind.shape.dim]))
+    return described
 
 
 def _runtime_operator(name: str, *inputs: Any, **attributes: float) -> Any:
@@ -139,7 +140,7 @@ def _fused_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Any:
-    """It never holds the whole attention matrix, which for a large tile outgrows the CPU's cache."""
+    """ONNX Runtime's operator never holds the whole attention matrix, which for a large tile outgrows the CPU's cache."""
     if attn_mask is not None or is_causal or enable_gqa or len(query.shape) != 4:
         return aten_scaled_dot_product_attention(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
     op: Any = onnxscript.opset18

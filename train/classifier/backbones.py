@@ -29,7 +29,8 @@ def load_classifier(name: str) -> tuple[Any, nn.Linear]:
     if report["missing_keys"] or not model.config.num_labels:
         raise InputError(f"{name!r} has no trained classification head: give it as --backbone")
     probe = torch.randn(1, 3, *[pretrained.input_size(name)] * 2)
-    expected, head = model.eval().requires_grad_(False)(pixel_values=probe).logits, _behead(model)
+    expected = model.eval().requires_grad_(False)(pixel_values=probe).logits
+    head = _behead(model)
     found = pooled(model, probe)
     if found.shape[1] != head.in_features or not torch.allclose(head(found), expected, atol=1e-3):
         raise InputError(f"{name!r} does not end in one linear layer: give it as --backbone")
@@ -37,7 +38,7 @@ def load_classifier(name: str) -> tuple[Any, nn.Linear]:
 
 
 def trimmed(backbone: Any) -> Any:
-    """Only DINOv2's class token is read, so its last perceptron can skip the other 256."""
+    """Only DINOv2's class token is read, so the MLP of its last block can skip the patch tokens."""
     if isinstance(backbone, transformers.Dinov2Model | transformers.Dinov2WithRegistersModel):
         last: Any = backbone.encoder.layer[-1]
         last.norm2.register_forward_pre_hook(lambda _, inputs: inputs[0][:, :1])
@@ -75,6 +76,7 @@ def rebuild(description: dict[str, Any]) -> Any:
 
 
 def _behead(model: Any) -> nn.Linear:
+    """Replace the last linear layer by an identity, and return it."""
     layers = [(name, layer) for name, layer in model.named_modules() if isinstance(layer, nn.Linear)]
     if not layers:
         raise InputError("the classifier does not end in a linear layer: give it as --backbone")

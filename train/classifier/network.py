@@ -23,7 +23,7 @@ class ClassifierShape:
     deviation: list[float]
     bank: int
     neighbours: int
-    own_head: bool = False  # The head came with the backbone, and reads its features at their own length.
+    own_head: bool = False  # The head came with the backbone, and reads features that are not normalised.
     quadratic: float = 0.0  # ARPL's logits also hold this multiple of the squared length.
     mirror: bool = False  # The prompted pass sees the picture mirrored ...
     shrink: bool = False  # ... and shrunk to fit inside its prompt.
@@ -53,7 +53,7 @@ class BorderPrompts(nn.Module):
 
 
 class PromptedClassifier(nn.Module):
-    """The `classify` graph that `core.classify` describes. Each pass has its own bank of training features."""
+    """The `classify` graph that `core.classifier` describes. Each pass has its own bank of training features."""
 
     bank: torch.Tensor
     prompted_bank: torch.Tensor
@@ -84,13 +84,12 @@ class PromptedClassifier(nn.Module):
             other = other.flip(3)
         if self.shape.shrink:
             inner = self.shape.size - 2 * self.shape.border
-            other = functional.pad(
-                functional.interpolate(other, (inner, inner), mode="bilinear"), (self.shape.border,) * 4
-            )
+            other = functional.interpolate(other, (inner, inner), mode="bilinear")
+            other = functional.pad(other, (self.shape.border,) * 4)
         return torch.where(prompt.view(-1, 1, 1, 1) > 0, other + self.prompts(prompt), plain)
 
     def features(self, pixels: torch.Tensor, prompt: torch.Tensor) -> torch.Tensor:
-        """[B, width], at their own length."""
+        """[B, width], not normalised."""
         return backbones.pooled(self.backbone, self.view(pixels, prompt)).float()
 
     def logits(self, features: torch.Tensor, head: nn.Linear | None = None) -> torch.Tensor:
@@ -98,8 +97,9 @@ class PromptedClassifier(nn.Module):
         return logits + self.shape.quadratic * features.square().sum(1, True) if self.shape.quadratic else logits
 
     def forward(self, pixels: torch.Tensor, prompt: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-        seen = (self.view(pixels, prompt) * self.normalise.deviation + self.normalise.mean).permute(0, 2, 3, 1)
-        return *self.read(self.features(pixels, prompt), prompt), seen.round().clamp(0, 255).to(torch.uint8)
+        logits, nearness = self.read(self.features(pixels, prompt), prompt)
+        seen = self.view(pixels, prompt) * self.normalise.deviation + self.normalise.mean
+        return logits, nearness, seen.permute(0, 2, 3, 1).round().clamp(0, 255).to(torch.uint8)
 
     def read(self, features: torch.Tensor, prompt: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """The logits and the nearness."""
