@@ -140,7 +140,7 @@ def _fused_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Any:
-    """ONNX Runtime's operator never holds the whole attention matrix, which for a large tile outgrows the CPU's cache."""
+    """This operator never holds the whole attention matrix, which for a large tile outgrows the CPU's cache."""
     if attn_mask is not None or is_causal or enable_gqa or len(query.shape) != 4:
         return aten_scaled_dot_product_attention(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
     op: Any = onnxscript.opset18
