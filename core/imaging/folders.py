@@ -29,13 +29,15 @@ HEAD_BYTES = 4096
 
 
 def is_litter(name: str) -> bool:
-    """True for what operating systems, archivers and editors leave behind: `._a.jpg`, `__MACOSX` or `a.png~`."""
-    return name.startswith(".") or name.endswith("~") or name in ("__MACOSX", "@eaDir")
+    """True for what operating systems and archivers leave behind, such as `._a.jpg` or `__MACOSX`."""
+    return name.startswith(".") or name in ("__MACOSX", "@eaDir")
 
 
 def may_be_picture(path: Path) -> bool:
     """False only for a file that is known to be something else."""
     suffix = path.suffix.lower()
+    if suffix.endswith("~"):  # A backup, such as `a.png~`.
+        return False
     if path.exists() and not path.is_file():  # Reading a pipe or a device could wait for ever.
         return False
     if suffix in SUFFIXES or UNREAD_SUFFIXES.fullmatch(suffix):

@@ -2,7 +2,6 @@
 
 import io
 import os
-import re
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -11,10 +10,10 @@ from typing import TypeGuard
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, ImageOps, ImageSequence
+from PIL import ExifTags, Image, ImageFile, ImageOps
 
 from ..errors import InputError
-from . import levels
+from . import file_quirks, levels
 
 Source = str | os.PathLike[str] | bytes | np.ndarray | Image.Image
 Window = levels.Window
@@ -23,7 +22,6 @@ MAX_BYTES = 512 * 2**20
 MAX_PIXELS = 128_000_000
 LARGE_PIXELS = 16_000_000  # A larger picture is handled piece by piece, to save memory.
 BAND_ROWS = 256
-MAX_PAGES = 32  # Of a TIFF file: one picture and its reduced copies.
 FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM")  # By Pillow's names. Its PPM includes PGM and PBM.
 FORMAT_NAMES = "JPEG, PNG, BMP, TIFF, WebP, PGM or PPM"
 SUFFIXES = frozenset(
@@ -157,52 +155,17 @@ def _open(data: bytes) -> ImageFile.ImageFile:
         raise InputError("the file is empty")
     image = Image.open(io.BytesIO(data), formats=FORMATS)
     _check_size(image.height, image.width)
-    if _holds_several(image, data):
+    if file_quirks.holds_several(image, data):
         raise InputError("the file holds several pages or frames: save each as its own image")
     # A camera's raw file is a TIFF that starts with a preview. A verdict on that would miss small defects.
-    if image.format == "TIFF" and _is_reduced_copy(image):
+    if image.format == "TIFF" and file_quirks.is_reduced_copy(image):
         raise InputError("the file starts with a thumbnail, as a camera's raw file does: save the picture on its own")
     return image
 
 
-def _holds_several(image: ImageFile.ImageFile, data: bytes) -> bool:
-    """Previews and thumbnails do not count as pictures."""
-    if image.format == "MPO":  # The later frames of a phone's photograph are previews.
-        return False
-    if image.format == "PPM":  # Another picture may follow directly after the pixels.
-        pixel_bytes = len(image.getbands()) * (2 if _is_deep(image) else 1)
-        end = image.tile[0][2] + image.width * image.height * pixel_bytes
-        return bool(re.match(rb"\s*P[1-6]\s", data[end : end + 16]))
-    if image.format != "TIFF":
-        return getattr(image, "is_animated", False)
-    pictures = 0
-    pages = ImageSequence.Iterator(Image.open(io.BytesIO(data), formats=["TIFF"]))  # `image` stays on its first page.
-    for number, page in enumerate(pages, 1):
-        pictures += not _is_reduced_copy(page)
-        if pictures > 1 or number > MAX_PAGES:
-            return True
-    return False
-
-
-def _is_reduced_copy(page: Image.Image) -> bool:
-    """Whether a TIFF page is flagged as a thumbnail, by today's tag or by the one that it replaced."""
-    tags = page.getexif()
-    return bool(tags.get(ExifTags.Base.NewSubfileType, 0) & 1) or tags.get(ExifTags.Base.SubfileType) == 2
-
-
-def _is_deep(image: ImageFile.ImageFile) -> bool:
-    """Whether Pillow would change the levels: it cuts 16-bit colour to 8 bits, and rescales a 12-bit PGM."""
-    if image.format == "PPM" and image.mode == "RGB":
-        decoder_arguments = image.tile[0][3]  # They end with the file's white level, unless that is 255.
-        return isinstance(decoder_arguments, tuple) and decoder_arguments[-1] > 255
-    if image.format == "PPM":
-        return image.mode == "I"
-    return image.format in ("PNG", "TIFF") and image.mode in ("RGB", "RGBA") and ";16" in str(image.tile[:1])
-
-
 def _decode(data: bytes, least_side: int | None) -> np.ndarray:
     image = _open(data)
-    if _is_deep(image):
+    if file_quirks.is_deep(image):
         grey = len(image.getbands()) == 1
         flags = cv2.IMREAD_ANYDEPTH | (cv2.IMREAD_GRAYSCALE if grey else cv2.IMREAD_COLOR)
         deep = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
@@ -211,6 +174,8 @@ def _decode(data: bytes, least_side: int | None) -> np.ndarray:
         return deep if grey else deep[..., ::-1]
     if least_side:
         image.draft(None, (least_side, least_side))
+    if image.format == "JPEG" and file_quirks.ends_early(image, data):
+        raise InputError("the image is damaged: its data ends before its last rows")
     return _from_pil(image)
 
 

@@ -122,6 +122,17 @@ def test_pgm_and_ppm_keep_their_levels(magic, channels, white):
             images.load(data * 2)
 
 
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+@pytest.mark.parametrize("least_side", [None, 16])
+def test_a_jpeg_that_lost_its_end_is_refused_and_one_that_is_grey_there_is_not(mode, least_side):
+    pixels = np.tile(RGB, (8, 5, 1))
+    data = saved(Image.fromarray(pixels).convert(mode), "JPEG")
+    with pytest.raises(InputError, match="ends before its last rows"):
+        images.load(data[: len(data) // 2] + data[-2:], least_side)
+    pixels[48:] = 128
+    assert images.load(saved(Image.fromarray(pixels).convert(mode), "JPEG"), least_side)[-1, -1, 0] == 128
+
+
 def tiff(*pages):
     """Each page is its pixels and its tags."""
     buffer = io.BytesIO()
