@@ -88,7 +88,7 @@ def list_classes(
     split_folders = _split_folders(root)
     present = set(split_folders.values())
     read = chosen_splits(root, splits or [split for split in by_default if split in present] or list(present), present)
-    parents = [folder for folder, split in split_folders.items() if split in read] or [root]
+    parents = [folder for split in read for folder in split_folders if split_folders[folder] == split] or [root]
     if split_folders:
         unread = [folder for folder in folders.subfolders(root) if folder not in parents]
         notes.add("Folders left out (choose splits with --split)", *unread)

@@ -24,7 +24,7 @@ def for_unlabelled(source: Source, found: Sequence[Path], treatment: str | None)
     for image in found:
         if folder := _sorting_folder(source, image):
             annotations.append(Annotation(image, tags=[folder]))
-        elif names.is_good(source.root.resolve().name):
+        elif source.root.resolve().name.casefold() == names.GOOD:
             annotations.append(Annotation(image, tags=[names.GOOD]))
         else:
             unexplained.append(image)
@@ -96,9 +96,10 @@ def _to_sample(source: Source, annotation: Annotation, rename: dict[str, str], i
         if any(label in rename or names.is_ignore(label) for label in labels):
             notes.add("Left out, since their only labels have no area or say ignore", image)
             return None
-        if is_sorted and names.is_bad(folder):
+        named_by_folder = [rename[name] for name in source.place(image).classes if name in rename]
+        if is_sorted and not names.is_good(folder) and (folder or named_by_folder):
             notes.add("Defective by their folder, though nothing is drawn on them", image)
-            tags = [names.UNNAMED]
+            tags = named_by_folder or [names.UNNAMED]
         elif not labels and not names.is_good(folder):
             notes.add(UNMARKED, image)
     return Sample.of(image, drawn, tags, split=annotation.split)

@@ -19,6 +19,7 @@ Value = int | tuple[int, ...]  # A grey level or a palette index, or else a colo
 LEGENDS = ("labelmap.txt", "_classes.csv", "class_dict.csv", "mask_color_map.json", "mask_grayscale_map.json")
 LEGENDS += ("class_names.txt", "classes.txt", "labels.txt")
 VOID_LABEL = "void"
+WHITE = 255
 
 
 def find_legend(source: Source, mask: Path) -> Path | None:
@@ -46,7 +47,7 @@ def read_classes(source: Source, matched: Mapping[Path, Sequence[Path]]) -> dict
                         nameless.append((image, value, Shape.from_mask("", mask)))
     values = {value for _, value, _ in nameless}
     has_void = any(shape.label == VOID_LABEL for each in drawn.values() for shape in each)
-    is_binary = len(values) == 1 or values == {1, 255}
+    is_binary = len(values) == 1 or values == {1, WHITE}
     for image, value, shape in nameless:
         if value == masks.VOID and has_void:
             label = VOID_LABEL
@@ -67,7 +68,7 @@ def _name(value: Value, legend: Mapping[Value, str], legend_file: Path | None) -
     if len(defects) == 1:
         return defects.pop()
     if value == masks.VOID:
-        return VOID_LABEL
+        return None  # Void, or else the white of a mask that has no classes.
     raise InputError(f"it has the value {_spelt(value)}, which {legend_file} does not name")
 
 
@@ -77,7 +78,7 @@ def _separate(path: Path, size: Size, legend: Mapping[Value, str]) -> dict[Value
     marked = masks.decode(data)
     if marked.shape != size:
         masks.check(marked, size)
-    by_value = _by_value(data, prefer_colours=any(isinstance(value, tuple) for value in legend))
+    by_value = _by_value(data, marked, prefer_colours=any(isinstance(value, tuple) for value in legend))
     if by_value and all(value in legend for value in by_value):  # The background may then have any colour.
         return {value: mask for value, mask in by_value.items() if not names.is_background(legend[value])}
     if not marked.any():
@@ -86,23 +87,24 @@ def _separate(path: Path, size: Size, legend: Mapping[Value, str]) -> dict[Value
     found: dict[Value | None, np.ndarray] = {}
     if masks.has_void([value for value in by_value if isinstance(value, int)]):
         found[None] = by_value.pop(masks.VOID)
-    if not by_value or _is_soft_edge(by_value):
-        return {255: marked}
+    if not by_value:
+        return {WHITE: marked}
+    if _is_soft_edge(by_value):
+        return {WHITE: masks.union(mask for value, mask in by_value.items() if np.max(value) > WHITE / 2)}
     background = max(by_value, key=lambda value: np.count_nonzero(by_value[value] & ~marked))
     return found | {value: mask for value, mask in by_value.items() if value != background}
 
 
-def _by_value(data: bytes, prefer_colours: bool) -> dict[Value, np.ndarray]:
+def _by_value(data: bytes, marked: np.ndarray, prefer_colours: bool) -> dict[Value, np.ndarray]:
     """Nothing, if the values are too many or too noisy to be labels."""
     indices = None if prefer_colours else masks.palette_indices(data)
     pixels = images.load(data) if indices is None else indices[..., None]
     if pixels.shape[2] in (2, 4):
-        if (
-            pixels[..., -1].min() < pixels[..., -1].max()
-            and not pixels[..., :-1][pixels[..., -1] > 0].all(axis=0).any()
-        ):
-            return {}  # The opacity is the mask, whatever the colours are.
-        pixels = pixels[..., :-1]
+        pixels, opacity = pixels[..., :-1], pixels[..., -1]
+        if opacity.min() < opacity.max():
+            if not pixels[marked].any(axis=1).all():  # Black paint could not be told from the background.
+                return {}
+            pixels = pixels * marked[..., None]
     if pixels.shape[2] == 3 and not prefer_colours and not np.ptp(pixels, axis=2).any():
         pixels = pixels[..., :1]
     packed = pixels.astype(np.int64) @ (65536 ** np.arange(pixels.shape[2]))
@@ -117,9 +119,9 @@ def _by_value(data: bytes, prefer_colours: bool) -> dict[Value, np.ndarray]:
 
 def _is_soft_edge(by_value: Mapping[Value, np.ndarray]) -> bool:
     """Whether it is white on black, with greys only along the edge."""
-    if 0 not in by_value or 255 not in by_value:
+    if 0 not in by_value or WHITE not in by_value:
         return False
-    near_white = cv2.dilate(by_value[255].view(np.uint8), np.ones((5, 5), np.uint8)) > 0
+    near_white = cv2.dilate(by_value[WHITE].view(np.uint8), np.ones((5, 5), np.uint8)) > 0
     return bool((near_white | by_value[0]).all())
 
 

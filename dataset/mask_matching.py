@@ -26,10 +26,16 @@ def find_masks(source: Source) -> list[Path]:
         in_masks = {"masks", "ground_truth"} & set(map(str.casefold, path.relative_to(source.root).parts[:-1]))
         if in_masks and (source.place(path).classes or source.named(AFFIX.sub("", path.stem))):
             found.append(path)
-    for path in [] if found else source.images:
-        if AFFIX.search(path.stem) and any(path.parent == image.parent for image in source.named(_bare(path))):
-            found.append(path)
-    return sorted(found)
+    return sorted(found or _beside_their_images(source))
+
+
+def _beside_their_images(source: Source) -> list[Path]:
+    """Pictures such as `x_mask.png` next to `x.png`. One that has a label file of its own is an image."""
+    if (source.root / "masks").is_dir():
+        return []
+    labelled = {path.stem for path in source.files(".json", ".xml", ".txt")}
+    marked = (path for path in source.images if AFFIX.search(path.stem) and path.stem not in labelled)
+    return [path for path in marked if any(path.parent == image.parent for image in source.named(_bare(path)))]
 
 
 def is_voc_mask(path: Path) -> bool:

@@ -104,12 +104,13 @@ def read_dataset(path: Path, options: ReadOptions | None = None) -> Dataset:
 
 def _choose_format(source: Source) -> tuple[Format, list[Path]]:
     """The format that the folder is in, and its label files. With none of those, only folders can label."""
-    found = []
-    for each in sorted(formats.available().values(), key=lambda each: -each.rank):
-        if label_files := each.find(source):
-            if source.chosen in label_files:
-                return each, label_files
-            found.append((each, label_files))
+    by_rank = sorted(formats.available().values(), key=lambda each: -each.rank)
+    if source.chosen:
+        for each in by_rank:
+            if each.opens(source.chosen):
+                return each, each.find(source)
+        raise InputError(f"{source.chosen} is neither a COCO file nor a data.yaml: name the dataset's folder")
+    found = [(each, label_files) for each in by_rank if (label_files := each.find(source))]
     if not source.images and not found:
         raise InputError(f"{source.root} holds no images")
     if not found:

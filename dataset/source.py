@@ -133,7 +133,7 @@ class Source:
         for base in bases:
             if os.path.isfile(base / relative):  # noqa: PTH113  Path.is_file fails on an overlong name.
                 return _tidy(base / relative)
-        parts = re.split(r"[/=]", unquote(relative))  # Label Studio serves files as ...?d=folder/name.
+        parts = re.split(r"[/\\=]", unquote(relative))  # Label Studio serves files as ...?d=folder/name.
         found = self.named(relative.rpartition("/")[2]) or self.named(parts[-1]) or self.named(parts[-1].split("?")[0])
         found = [image for image in found if self.place(image).fits_split(Place(None, split, ()))]
         if not found:
@@ -153,6 +153,7 @@ class Source:
         namesakes = [image for image in self.named(label_file.stem) if self.place(image).fits_split(place)]
         beside = [image for image in namesakes if image.parent == label_file.parent]
         mirrored = [image for image in namesakes if self.place(image).classes == place.classes]
+        mirrored = [image for image in mirrored if self.place(image).split == place.split] or mirrored
         has_own_images = label_file.parent in self._image_folders
         found = beside or mirrored or ([] if has_own_images else namesakes)
         if len(found) > 1:

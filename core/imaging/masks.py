@@ -120,6 +120,8 @@ def _brightness(pixels: np.ndarray) -> np.ndarray:
     has_alpha = pixels.shape[2] in (2, 4)
     if has_alpha and pixels[..., -1].min() < pixels[..., -1].max():
         return pixels[..., -1]
+    if has_alpha and not pixels[..., -1].any() and (pixels == pixels[0, 0]).all():  # A layer that was never painted.
+        return pixels[..., -1]
     return np.maximum.reduce([pixels[..., channel] for channel in range(pixels.shape[2] - has_alpha)])
 
 

@@ -45,6 +45,7 @@ class Format:
     read: Callable[[Source, list[Path]], Iterable[Annotation]]
     write: Callable[[Sequence[Sample], Path], list[Path]] | None = None
     rank: Rank = Rank.FILE_PER_IMAGE
+    opens: Callable[[Path], bool] = lambda file: False  # Whether a file may be named in place of the folder.
     lists_its_images: bool = False  # If so, the folder's other images are no part of the dataset.
 
 

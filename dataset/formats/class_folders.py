@@ -34,8 +34,8 @@ def find(source: Source) -> list[Path]:
 
 
 def read(source: Source, paths: list[Path]) -> Iterator[Annotation]:
-    by_folder = _sort(source, mask_matching.images_beside(source, paths), has_masks=bool(paths))
     matched = mask_matching.match(source, paths)
+    by_folder = _sort(source, mask_matching.images_beside(source, paths), has_masks=bool(paths))
     for folder, in_folder in by_folder.items():
         marked = {image: matched[image] for image in in_folder if image in matched}
         if names.is_good(folder):
@@ -61,12 +61,13 @@ def _sort(source: Source, found: Sequence[Path], has_masks: bool) -> dict[str, l
     in_layout = {image for image, place in places.items() if place.role}
     in_layout = in_layout or {image for image, place in places.items() if place.split}
     own_name = source.root.resolve().name
+    has_good_folder = any(names.is_good(name) for place in places.values() for name in place.classes)
+    is_all_good = names.is_good(own_name) and not has_masks and not has_good_folder
+    is_all_bad = names.is_bad(own_name) and not in_layout
     by_folder = defaultdict(list)
     for image, place in places.items():
         folder = place.classes[0] if place.classes else ""
-        if (names.is_good(own_name) and not has_masks and not names.is_bad(folder)) or (
-            names.is_bad(own_name) and not folder and not place.role and not place.split
-        ):
+        if (is_all_good and not names.is_bad(folder)) or (is_all_bad and not folder):
             folder = own_name
         if image in in_layout or not in_layout or names.is_good(folder) or names.is_bad(folder):
             by_folder[folder].append(image)
@@ -74,10 +75,10 @@ def _sort(source: Source, found: Sequence[Path], has_masks: bool) -> dict[str, l
             source.notes.add("Left out, since they lie outside the dataset's folders", image)
 
     loose = by_folder.pop("", [])
-    is_own_layout = any(place.role for place in places.values())
+    # Beside label files that no format reads, the folders in images/ may be anything.
+    is_own_layout = any(place.role for place in places.values()) and not source.files(".json", ".xml", ".csv")
     is_sorted = any(names.is_good(folder) or names.is_bad(folder) for folder in by_folder)
-    is_nested = any(any(map(names.is_good, place.classes[1:])) for place in places.values())
-    if is_nested and not any(map(names.is_good, by_folder)):
+    if has_good_folder and not any(map(names.is_good, by_folder)):
         raise InputError(f"{source.root} seems to hold several datasets: name one of {', '.join(by_folder)}")
     if not by_folder or not (has_masks or is_own_layout or is_sorted):
         raise NoLabelsError(

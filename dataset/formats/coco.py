@@ -22,7 +22,7 @@ from . import Annotation, Format, Rank
 
 def find(source: Source) -> list[Path]:
     if source.chosen:
-        return [source.chosen] if source.chosen.suffix.lower() not in (".yaml", ".yml") else []
+        return [source.chosen]
     found = []
     for path in source.files(".json"):
         is_near_the_top = path.parent.parent == source.root or not source.place(path).classes
@@ -30,6 +30,10 @@ def find(source: Source) -> list[Path]:
             found.append(path)
     # COCO and CVAT put captions and keypoints beside these, in the same syntax.
     return [path for path in found if path.name.startswith("instances")] or found
+
+
+def opens(file: Path) -> bool:
+    return file.suffix.lower() == ".json" or bool(files.json_keys(file))
 
 
 def _may_be_coco(source: Source, path: Path) -> bool:
@@ -208,4 +212,4 @@ def write(samples: Sequence[Sample], folder: Path) -> list[Path]:
     return copies
 
 
-FORMAT = Format("coco", "COCO", find, read, write, rank=Rank.WHOLE_DATASET, lists_its_images=True)
+FORMAT = Format("coco", "COCO", find, read, write, rank=Rank.WHOLE_DATASET, opens=opens, lists_its_images=True)

@@ -43,7 +43,7 @@ def read_all(source: Source, paths: list[Path]) -> Iterator[Annotation]:
         with files.reading(path):
             image = source.image_for(path, document.get("imagePath") or "")
             drawn = _shapes(path, document, files.size_of(image))
-            tags = _tags(document)
+            tags = _tags(document, drawn)
             reviewed = _is_reviewed(document)
         yield Annotation(image, shapes=drawn, tags=tags, file=path, reviewed=reviewed)
 
@@ -59,17 +59,19 @@ def read(path: Path, size: Size) -> dict[str, np.ndarray]:
     return shapes.draw_by_label((shape for shape in drawn if names.is_defect(shape.label)), size)
 
 
-def _tags(document: Any) -> list[str]:
-    """What the file's flags say of the whole image."""
-    flags = document.get("flags") or {}
-    ticked = [name for name, value in flags.items() if value and name != REVIEWED]
-    plain = [name for name in ticked if not names.is_defect(name) or names.is_bad(name)]
-    if ticked and not plain and not document["shapes"]:  # A flag may as well say "blurred" or "night shift".
-        raise InputError(
-            f"it has the flag {ticked[0]!r} set, and no shapes, so the image may be defective. Draw the defect, "
-            f"or a rectangle round the whole image. If the image is good, set a flag called {names.GOOD}"
-        )
-    return plain
+def _tags(document: Any, drawn: Sequence[Shape]) -> list[str]:
+    """What the file's flags say of the whole image. Another flag may name a defect, or as well say "night shift"."""
+    flags = {name: ticked for name, ticked in (document.get("flags") or {}).items() if name != REVIEWED}
+    tags = [name for name, ticked in flags.items() if ticked and (names.is_bad(name) or not names.is_defect(name))]
+    if any(names.is_defect(label) for label in [*tags, *(shape.label for shape in drawn)]):
+        return tags
+    advice = "so the image may be defective. Draw the defect, or a rectangle round the whole image. If it is good"
+    for name, ticked in flags.items():
+        if ticked and name not in tags:
+            raise InputError(f"it has the flag {name!r} set, and no shapes, {advice}, clear that flag")
+        if not ticked and not tags and names.is_good(name):
+            raise InputError(f"it has the flag {name!r} clear, and no shapes, {advice}, set that flag")
+    return tags
 
 
 def _is_reviewed(document: Any) -> bool:

@@ -44,6 +44,10 @@ def find(source: Source) -> list[Path]:
     return sorted(in_labels | namesakes | {path for path in with_rows if path.parent in label_folders})
 
 
+def is_yaml(file: Path) -> bool:
+    return file.suffix.lower() in (".yaml", ".yml")
+
+
 def read(source: Source, paths: list[Path]) -> Iterator[Annotation]:
     """An empty file says that its image is good."""
     legend_for = cache(lambda folder: _legend(source, folder))
@@ -97,7 +101,7 @@ def _legend(source: Source, folder: Path) -> Legend:
         file = next(iter(others), None)
     if not file:
         return Legend(None, {})
-    if file.suffix.lower() not in (".yaml", ".yml"):
+    if not is_yaml(file):
         return Legend(file, files.read_names(file))
     try:
         document = yaml.load(files.read_text(file), yaml.BaseLoader)  # All text, so that a class can be called `no`.
@@ -106,6 +110,9 @@ def _legend(source: Source, folder: Path) -> Legend:
         raise InputError(f"{file} is not valid YAML" + (f": see line {mark.line + 1}" if mark else "")) from error
     with files.reading(file):
         listed = document["names"]
+        elsewhere = file.parent / document.get("path", "")
+        if file == source.chosen and elsewhere.is_dir() and not elsewhere.samefile(file.parent):
+            raise InputError(f"it describes the folder {elsewhere}: copy it there, and name the copy")
         numbered = dict(enumerate(listed)) if isinstance(listed, list) else listed
         return Legend(file, {int(number): name.strip() for number, name in numbered.items()}, "kpt_shape" in document)
 
@@ -139,4 +146,4 @@ def _points(shape: Shape, size: Size) -> list[np.ndarray]:
     return [np.array([[x + width / 2, y + height / 2], [width, height]])]
 
 
-FORMAT = Format("yolo", "YOLO", find, read, write)
+FORMAT = Format("yolo", "YOLO", find, read, write, opens=is_yaml)
