@@ -86,5 +86,5 @@ def serve_peer(task: str, kind: str, layout: Layout) -> Iterator[Server]:
         config.max_batch_size, config.instance_group[0].count = layout.batch, layout.instances if eager else 2
         configs.write(decide, config)
         configs.write(repository / "models" / task, configs.ensemble_config(decide))
-        with serve(repository) as server:
+        with serve(repository, check_answers=False) as server:
             yield server

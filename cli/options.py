@@ -29,7 +29,11 @@ Parts = Annotated[
 RepositoryArgument = Annotated[Path, typer.Argument(help="A folder written by export.")]
 Servers = Annotated[
     list[str] | None,
-    typer.Option("--url", metavar="HOST:PORT", help="Switch only once this server has loaded the release."),
+    typer.Option(
+        "--url",
+        metavar="HOST:PORT",
+        help="Also wait for this server to accept the release. One that can write to the repository needs no --url.",
+    ),
 ]
 
 
@@ -66,13 +70,15 @@ def mask_source(text: str) -> "MaskSource":
     return Box(*map(int, numbers)) if len(numbers) == 4 and all(map(str.isdecimal, numbers)) else Path(text)
 
 
-def waiting_for(urls: Sequence[str] | None) -> Callable[[Sequence[str]], None] | None:
+def waiting_for(urls: Sequence[str] | None) -> Callable[[Path], None] | None:
+    """What `--url` adds to a change of the repository: each server must load the release and repeat its answers."""
     from ..client import Client
+    from ..export import releases
 
-    def wait(steps: Sequence[str]) -> None:
+    def wait(decide_step: Path) -> None:
         for url in urls or ():
             with Client(url) as client:
-                client.wait_for(steps)
+                client.wait_for([step.name for step in releases.steps_of(decide_step)])
 
     return wait if urls else None
 

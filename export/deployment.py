@@ -2,41 +2,56 @@
 
 import hashlib
 import shutil
+import sys
+from contextlib import suppress
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader
 
-from ..core.store import manifest
-from . import releases
+from ..core.errors import InputError
+from ..core.runtime.targets import Target, find_target
+from ..core.store import ensembles, manifest
+from . import servers
 
 FOLDER = "deploy"
 TEMPLATES = Path(__file__).with_name(FOLDER)
-ENGINE_BUILDER = (
-    "cli",
-    "client",
-    "core",
-    "dataset",
-    "export",
-    "model_repository",
-)  # The packages that `engines` needs.
+# What the supervisor and `engines` import. They run in the image, where looktwice is not installed.
+PACKAGES = ("cli", "client", "core", "dataset", "export", "model_repository", "serve")
 
 
 def write(repository: Path) -> None:
-    """A file that the user has edited is left as it is."""
-    steps = [releases.current(repository, name) for name in releases.names(repository)]
-    targets = {manifest.read(step, "release")["target"] for step in steps}
-    written, folder = manifest.read(repository, "repository").get(FOLDER, {}), repository / FOLDER
+    """A file that the user has edited is left as it is. If ours has changed since, it is put beside it as NAME.new."""
+    folder = repository / FOLDER
     folder.mkdir(exist_ok=True)
+    (repository / servers.FOLDER).mkdir(exist_ok=True)  # Or Docker would make it, for root alone.
+    targets = _targets(repository)
+    needs = {"gpu": any(each.gpu for each in targets), "tensorrt": any(each.engines for each in targets)}
+    digests = manifest.read(repository, "repository").get(FOLDER, {})  # Of each file, as we last wrote it.
     templates = Environment(loader=FileSystemLoader(TEMPLATES), trim_blocks=True, keep_trailing_newline=True)
     for name in templates.list_templates(filter_func=lambda name: "__pycache__" not in name):
-        text = templates.get_template(name).render(gpu=targets != {"cpu"}, tensorrt="tensorrt" in targets)
+        content = templates.get_template(name).render(needs).encode()
         file = folder / name.removesuffix(".jinja")
-        if not file.exists() or written.get(file.name) == hashlib.sha256(file.read_bytes()).hexdigest():
-            manifest.replace_file(file, text)
-            written[file.name] = hashlib.sha256(text.encode()).hexdigest()
-    manifest.write(repository, "repository", {FOLDER: written})
-    if "tensorrt" in targets:
-        for package in ENGINE_BUILDER:
-            target = folder / "looktwice" / package
-            shutil.rmtree(target, ignore_errors=True)
-            shutil.copytree(TEMPLATES.parents[1] / package, target, ignore=shutil.ignore_patterns("__pycache__"))
+        is_edited = file.exists() and _digest(file.read_bytes()) not in (digests.get(file.name), _digest(content))
+        if not is_edited:
+            manifest.replace_file(file, content)
+        elif digests.get(file.name) != _digest(content):
+            manifest.replace_file(file.with_name(f"{file.name}.new"), content)
+            print(f"You have edited {file}, and it is out of date: carry your edits to {file}.new", file=sys.stderr)
+        digests[file.name] = _digest(content)
+    manifest.write(repository, "repository", {FOLDER: digests})
+    for package in PACKAGES:
+        copy = folder / "looktwice" / package
+        shutil.rmtree(copy, ignore_errors=True)
+        shutil.copytree(TEMPLATES.parents[1] / package, copy, ignore=shutil.ignore_patterns("__pycache__"))
+
+
+def _targets(repository: Path) -> list[Target]:
+    targets = []
+    for name in ensembles.names(repository):
+        with suppress(InputError):  # One damaged model must not fail the export of another.
+            targets.append(find_target(manifest.read(ensembles.current(repository, name), "release")["target"]))
+    return targets
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

@@ -1,12 +1,10 @@
 """Add a checkpoint to a repository as a new release."""
 
-import shutil
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
 
-from .. import core
 from ..core.classifier import BATCH, ClassifierSettings
 from ..core.errors import InputError
 from ..core.runtime.targets import CPU, Target, find_target
@@ -14,7 +12,7 @@ from ..core.store import manifest
 from ..core.store.repository import DECIDE, Settings, check_name, graph_files, make_decider, open_release, step_name
 from ..train.checkpoint import Checkpoint
 from ..train.common.torch_runner import Graph, TorchRunner
-from . import calibrations, configs, deployment, parity, releases, tracing
+from . import calibrations, configs, decide_step, deployment, parity, releases, tracing
 from .precision import acceptance, lowering
 
 SMALL_PICTURE = 64  # On a CPU, a batch of larger ones is no faster than taking them in turn, and often slower.
@@ -94,8 +92,7 @@ def _build(name: str, checkpoint: Checkpoint, options: Options, repository: Path
     decide = staging / step_name(name, document["release"], DECIDE)
     for graph_name, file in graph_files(decide, document).items():
         _write_graph(graphs[graph_name], file, target)
-    _copy_code(document["task"], decide / "1")
-    configs.write(decide, configs.decide_config(document["task"]))
+    decide_step.write(decide, document["task"])
     manifest.write(decide, "release", document)
 
     parity.write_reference(decide, make_decider(document, TorchRunner(graphs, "cpu")))
@@ -122,14 +119,3 @@ def _write_graph(graph: Graph, file: Path, target: Target) -> None:
         target=target,
     )
     configs.write(file.parents[1], config)
-
-
-def _copy_code(task: str, version_folder: Path) -> None:
-    package, ignore = version_folder / "looktwice", shutil.ignore_patterns("__pycache__")
-    shutil.copytree(configs.TEMPLATES / f"{task}_decide" / "1", version_folder, ignore=ignore)
-    shutil.copytree(Path(core.__file__).parent, package / "core", ignore=ignore)
-    (package / "model_repository").mkdir()
-    for module in configs.TEMPLATES.glob("*.py"):
-        shutil.copy(module, package / "model_repository")
-    (package / "__init__.py").touch()
-    (version_folder / "__pycache__").touch()  # A file, so that Triton's stub cannot write into the release.

@@ -1,15 +1,14 @@
-"""Change what a repository serves, also while Triton polls it. Nothing here needs PyTorch.
+"""Change what a repository serves, also while servers are running on it. Nothing here needs PyTorch.
 
-A release's steps are renamed in first, and the ensemble is then repointed with one more rename. The release
-before it stays loaded, so that its requests finish and a rollback is instant.
+A release's steps are renamed in first. Once every running server has accepted them, the ensemble is repointed with
+one more rename. The release before it is kept, for a rollback and for a server to fall back on.
 """
 
-import os
 import secrets
 import shutil
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
@@ -19,40 +18,33 @@ from filelock import FileLock
 
 from ..core.errors import InputError
 from ..core.store import manifest
-from ..core.store.repository import (
-    CONFIG,
-    DEADLINE,
-    DECIDE,
-    MODELS,
-    Settings,
-    check_model,
-    public_names,
-    read_settings,
-    step_name,
-)
-from . import configs
+from ..core.store.ensembles import current, read_config
+from ..core.store.repository import CONFIG, DEADLINE, DECIDE, MODELS, Settings, read_settings, step_name
+from . import configs, decide_step, parity, servers
 
 RETIRED = "retired"  # Holds an empty file for each release that was replaced, made at that moment.
 STAGING = ".staging"  # Beside `models/` and not in it, where Triton would take any folder for a model.
-# A poll lists the folders and then reads their configs. It must not meet the new ensemble without its steps.
+# For a plain Triton that polls `models/` itself: it must not meet the new ensemble before it has seen its steps.
 POLL_SECONDS = 1.5
 
-WaitUntilReady = Callable[[Sequence[str]], None]  # Raises unless the servers have loaded these steps.
+WaitUntilReady = Callable[[Path], None]  # Raises unless some servers have accepted the release of this decide step.
 
 
 def new_id() -> str:
     return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
 
 
-def names(repository: Path) -> list[str]:
-    return public_names(path.name for path in (repository / MODELS).glob("*"))
+def steps_of(decide: Path) -> list[Path]:
+    """The folders of a release. Its decide step comes last, since it is of no use without the graphs."""
+    graphs = sorted(step for step in decide.parent.glob(f"{decide.stem}.*") if step != decide)
+    return [*graphs, decide]
 
 
-def current(repository: Path, name: str) -> Path:
-    """The decide step that a model's ensemble points at."""
-    manifest.read(repository, "repository")
-    check_model(name, names(repository), repository)
-    return repository / MODELS / configs.read(repository / MODELS / name).ensemble_scheduling.step[0].model_name
+def retired(repository: Path, name: str) -> list[Path]:
+    """The decide steps of the releases that a model has served before, the last replaced first."""
+    markers = sorted((repository / RETIRED).glob(f"{name}.*"), key=lambda marker: marker.stat().st_mtime_ns)
+    steps = [repository / MODELS / f"{marker.name}.{DECIDE}" for marker in reversed(markers)]
+    return [step for step in steps if step.exists()]
 
 
 @contextmanager
@@ -67,101 +59,126 @@ def changing(repository: Path) -> Iterator[Path]:
             shutil.rmtree(repository / STAGING, ignore_errors=True)
 
 
-def clone(decide_step: Path, staging: Path) -> tuple[Path, manifest.Manifest]:
-    """A copy of a release under a new id: its decide step, and its manifest. The graphs are shared, not copied."""
-    document, release = manifest.read(decide_step, "release"), new_id()
-    if document["format_version"] != manifest.FORMAT_VERSION:
-        raise InputError(f"{document['model']} was exported by an older looktwice: export it again first")
-    for step in (*document["graphs"], DECIDE):
-        old, new = (step_name(document["model"], each, step) for each in (document["release"], release))
-        shutil.copytree(decide_step.parent / old, staging / new, copy_function=link)
-        configs.write(staging / new, configs.read(staging / new))
-    document |= {"release": release, "cloned_from": document["release"]}
-    manifest.write(staging / step_name(document["model"], release, DECIDE), "release", document)
-    return staging / step_name(document["model"], release, DECIDE), document
+def clone(original: Path, staging: Path) -> tuple[Path, manifest.Manifest]:
+    """A copy of a release under a new id. Takes and returns a decide step, and also returns the new manifest.
 
-
-def link(source: str | Path, target: str | Path) -> None:
-    try:
-        os.link(source, target)
-    except OSError:  # Not every file system has hard links.
-        shutil.copyfile(source, target)
+    The manifest is written in today's format, so the copy gets today's code, whichever looktwice made the original.
+    """
+    document = manifest.read(original, "release")
+    model, release = document["model"], new_id()
+    for graph in document["graphs"]:
+        step = staging / step_name(model, release, graph)
+        # Not hard links: a new link changes the original's ctime, and a Triton that polls it would reload it.
+        shutil.copytree(original.with_suffix(f".{graph}"), step)
+        configs.write(step, read_config(step))
+    decide = staging / step_name(model, release, DECIDE)
+    decide_step.write(decide, document["task"])
+    shutil.copytree(original / parity.FOLDER, decide / parity.FOLDER)
+    manifest.write(decide, "release", document | {"release": release, "cloned_from": document["release"]})
+    return decide, manifest.read(decide, "release")
 
 
 def install(decide_steps: Sequence[Path], repository: Path, wait: WaitUntilReady | None = None) -> None:
-    """Serve these staged releases. If `wait` fails, they are taken out again and nothing has changed."""
+    """Serve these staged releases. If a server refuses one, all are taken out again and nothing has changed."""
     models, staging = repository / MODELS, repository / STAGING
-    steps = [s.name for decide in decide_steps for s in sorted(staging.glob(f"{decide.stem}.*"), key=decide.__eq__)]
+    steps = [step.name for decide in decide_steps for step in steps_of(decide)]
+    installed = [models / decide.name for decide in decide_steps]
     manifest.flush(staging)
     models.mkdir(exist_ok=True)
     was_empty = not any(models.iterdir())
     for step in steps:
         (staging / step).rename(models / step)
     try:
-        if wait:
-            wait(steps)
-        elif not was_empty:
+        if not _ask_servers(installed, repository, wait) and not was_empty:
             time.sleep(POLL_SECONDS)
     except BaseException:
         for step in reversed(steps):
             (models / step).rename(staging / step)
         raise
-    for decide in decide_steps:
-        _point_at(models / decide.name, repository)
+    for decide in installed:
+        _switch_to(decide, repository)
 
 
 def roll_back(repository: Path, name: str, wait: WaitUntilReady | None = None) -> str:
     """Serve the release that the current one replaced, and return its id. Doing so again undoes it."""
     manifest.read(repository, "repository")
     with changing(repository):
-        if not (earlier := _retired(repository, name)):
+        earlier = _earlier(repository, name)
+        if not earlier:
             raise InputError(f"{name} has no earlier release in {repository}")
-        if wait:
-            wait([step.name for step in (repository / MODELS).glob(f"{earlier[-1].name}.*")])
-        _point_at(repository / MODELS / f"{earlier[-1].name}.{DECIDE}", repository)
-    return earlier[-1].suffix[1:]
+        _ask_servers(earlier[:1], repository, wait)
+        _switch_to(earlier[0], repository)
+    return manifest.read(earlier[0], "release")["release"]
 
 
-def _retired(repository: Path, name: str) -> list[Path]:
-    """The markers of a model's earlier releases, oldest first."""
-    serving = current(repository, name).stem
-    markers = [
-        marker
-        for marker in (repository / RETIRED).glob(f"{name}.*")
-        if marker.name != serving and (repository / MODELS / f"{marker.name}.{DECIDE}").exists()
-    ]
-    return sorted(markers, key=lambda marker: marker.stat().st_mtime_ns)
+def republish(
+    repository: Path,
+    name: str,
+    change: Callable[[Any], Settings],
+    *,
+    calibration: Mapping[str, Any] | None = None,
+    replaces: str | None = None,
+) -> str:
+    """Serve a copy of the current release with new settings, and return its id.
+
+    `change` is given the old settings. `calibration` is kept in the manifest, as a record of where the new ones
+    come from. `replaces` is the id of the release that they were measured on, which must still be the current one.
+    """
+    with changing(repository) as staging:
+        decide, document = clone(current(repository, name), staging)
+        if replaces and replaces != document["cloned_from"]:
+            raise InputError(f"{name} changed while it was being measured: run the command again")
+        document["settings"] = asdict(change(read_settings(document)))
+        document["calibration"] = {"at": datetime.now(UTC).isoformat(timespec="seconds"), **(calibration or {})}
+        manifest.write(decide, "release", document)
+        install([decide], repository)
+    return document["release"]
 
 
-def _point_at(decide_step: Path, repository: Path) -> None:
-    name, staging = decide_step.name.split(".")[0], repository / STAGING
-    (staging / name / "1").mkdir(parents=True)
-    (staging / name / "1" / "empty").touch()  # Triton needs the folder, and git would drop an empty one.
-    configs.write(staging / name, configs.ensemble_config(decide_step))
-    if name not in names(repository):
-        (staging / name).rename(repository / MODELS / name)
+def write_ensemble(decide: Path, scratch: Path) -> None:
+    """Create or repoint, with one rename, the ensemble beside a decide step. `scratch` is on the same disk."""
+    name = decide.name.partition(".")[0]
+    ensemble, draft = decide.with_name(name), scratch / name
+    (draft / "1").mkdir(parents=True, exist_ok=True)
+    (draft / "1" / "empty").touch()  # Triton needs the folder, and git would drop an empty one.
+    configs.write(draft, configs.ensemble_config(decide))
+    if (ensemble / "1").exists():
+        (draft / CONFIG).replace(ensemble / CONFIG)
     else:
-        (repository / RETIRED).mkdir(exist_ok=True)
+        shutil.rmtree(ensemble, ignore_errors=True)
+        draft.rename(ensemble)
+
+
+def _ask_servers(decide_steps: Sequence[Path], repository: Path, wait: WaitUntilReady | None) -> bool:
+    """Raise unless every known server accepts these releases. Returns whether any server is known."""
+    running = servers.approve(repository, [decide.stem for decide in decide_steps])
+    if wait:
+        for decide in decide_steps:
+            wait(decide)
+    return bool(running or wait)
+
+
+def _earlier(repository: Path, name: str) -> list[Path]:
+    serving = current(repository, name)
+    return [decide for decide in retired(repository, name) if decide != serving]
+
+
+def _switch_to(decide: Path, repository: Path) -> None:
+    name = decide.name.partition(".")[0]
+    (repository / RETIRED).mkdir(exist_ok=True)
+    with suppress(InputError):  # A new model, or one whose ensemble is damaged, has no release to retire.
         (repository / RETIRED / current(repository, name).stem).touch()
-        (staging / name / CONFIG).replace(repository / MODELS / name / CONFIG)
+    write_ensemble(decide, repository / STAGING)
     _prune(repository, name)
 
 
 def _prune(repository: Path, name: str) -> None:
     """Keep the current release, the one before, and any that a request could still be in."""
-    earlier = _retired(repository, name)
-    draining = [marker for marker in earlier if time.time() - marker.stat().st_mtime < DEADLINE]
-    kept = {current(repository, name).stem, *(marker.name for marker in (*earlier[-1:], *draining))}
-    for step in sorted((repository / MODELS).glob(f"{name}.*.*"), key=lambda step: step.suffix != f".{DECIDE}"):
-        if step.stem not in kept:
-            step.rename(repository / STAGING / step.name)
-            (repository / RETIRED / step.stem).unlink(missing_ok=True)
-
-
-def republish(repository: Path, name: str, change: Callable[[Any], Settings]) -> str:
-    """`change` is given the release's settings. Returns the new release's id."""
-    with changing(repository) as staging:
-        decide, document = clone(current(repository, name), staging)
-        manifest.write(decide, "release", document | {"settings": asdict(change(read_settings(document)))})
-        install([decide], repository)
-    return document["release"]
+    earlier = _earlier(repository, name)
+    draining = [each for each in earlier if time.time() - (repository / RETIRED / each.stem).stat().st_mtime < DEADLINE]
+    kept = {decide.stem for decide in (current(repository, name), *earlier[:1], *draining)}
+    steps = [step for step in (repository / MODELS).glob(f"{name}.*.*") if step.stem not in kept]
+    # Decide steps go first, so that a kill never leaves one without its graphs.
+    for step in sorted(steps, key=lambda step: step.suffix != f".{DECIDE}"):
+        step.rename(repository / STAGING / step.name)
+        (repository / RETIRED / step.stem).unlink(missing_ok=True)

@@ -3,34 +3,31 @@
 That build has published vulnerabilities and no authentication, so every port is bound to loopback.
 """
 
-import ctypes
 import importlib.util
 import os
 import shutil
-import signal
 import socket
-import subprocess
 import sys
 import sysconfig
-import tempfile
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.request import ProxyHandler, build_opener
+from subprocess import Popen
 
 import numpy as np
 
 from ..client import Tls
-from ..core.errors import InputError, LooktwiceError, ModelError
-from ..core.store import manifest
-from ..core.store.repository import DECIDE, MODELS
+from ..core.errors import InputError, LooktwiceError
+from ..core.runtime.targets import find_target
+from ..core.store import ensembles, manifest
+from .api import HOST
+from .supervisor import Supervisor
+from .triton import Launch
+from .workspace import workspace
 
-HOST = "127.0.0.1"
-START_SECONDS = 300
-STOP_SECONDS = 10
-_PR_SET_PDEATHSIG = 1
+STOP_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -38,87 +35,95 @@ class Server:
     url: str
     http_url: str
     metrics_url: str
-    process: subprocess.Popen[bytes]
     log: Path
+    _supervisor: Supervisor
+    _supervising: Future[None]
+
+    @property
+    def process(self) -> Popen[bytes]:
+        """The Triton that is running now. A restart makes it another."""
+        return self._supervisor.triton.process
 
     def watch(self) -> None:
-        """Block until the server or one of its Python stubs dies, and raise.
-
-        This Triton stays "ready" after it has lost a stub. It reaps those that it unloads, and not those that die.
-        """
-        before = set()
-        while self.process.poll() is None and not before & (before := _dead_children(self.process.pid)):
-            time.sleep(2)
-        raise ModelError(f"Triton or one of its model processes died. Its log ends: {_last_error(self.log)}")
+        """Block for as long as the server runs. Raises if it has given up on starting Triton again."""
+        self._supervising.result()
 
 
 @contextmanager
 def serve(
-    repository: Path, grpc_port: int = 0, http_port: int = 0, metrics_port: int = 0, tls: Tls | None = None
+    repository: Path,
+    grpc_port: int = 0,
+    http_port: int = 0,
+    metrics_port: int = 0,
+    tls: Tls | None = None,
+    *,
+    log: Path | None = None,
+    say: Callable[[str], None] | None = None,
+    check_answers: bool = True,
 ) -> Iterator[Server]:
-    """Start Triton, wait until every model is ready, and leave nothing behind. Port 0 picks a free one.
+    """Start a supervised Triton, wait until the models have passed their checks, and leave nothing behind.
 
-    `tls` is the server's own certificate and key and, to require one of each client, their `ca`.
+    Port 0 picks a free one. `tls` is the server's own certificate and key and, to require one of each client, their
+    `ca`. The log is added to the file `log`; without one, it is temporary. `say` is told of updates, refusals and
+    restarts. `check_answers=False` is for tests and benchmarks that serve an altered release on purpose.
     """
-    _check(repository)
     home = _triton_home()
-    ports = dict(zip(("grpc", "http", "metrics"), _claim(grpc_port, http_port, metrics_port), strict=True))
-    with tempfile.TemporaryDirectory(prefix="looktwice-") as scratch:
-        backends, log, region_prefix = (
-            Path(scratch, "backends"),
-            Path(scratch, "triton.log"),
-            Path(scratch).name,
-        )
-        _copy_backends(home, backends)
+    _check(repository)
+    grpc_port, http_port, metrics_port = _claim(grpc_port, http_port, metrics_port)
+    with ExitStack() as stack:
+        folder = stack.enter_context(workspace())
+        _copy_backends(home, folder / "backends")
         command = [
             str(home / "bin" / "tritonserver"),
-            f"--model-repository={(repository / MODELS).resolve()}",
-            f"--backend-directory={backends}",
-            f"--backend-config=python,shm-region-prefix-name={region_prefix}",
-            f"--exit-timeout-secs={STOP_SECONDS // 2}",
-            "--disable-auto-complete-config",
-            "--model-control-mode=poll",  # It refuses load and unload calls.
-            "--repository-poll-secs=1",
+            f"--backend-directory={folder / 'backends'}",
+            f"--grpc-address={HOST}",
+            f"--grpc-port={grpc_port}",
+            f"--metrics-address={HOST}",
+            f"--metrics-port={metrics_port}",
             *_tls_flags(tls),
-            *(f"--{kind}-address={HOST}" for kind in ports),
-            *(f"--{kind}-port={port}" for kind, port in ports.items()),
         ]
-        libc = ctypes.CDLL(None)
-        with log.open("wb") as output:
-            process = subprocess.Popen(
-                command,
-                env=_environment(home),
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-                preexec_fn=lambda: libc.prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),  # Stop if we are killed.
-            )
-        try:
-            urls = (
-                f"{HOST}:{ports['grpc']}",
-                f"http://{HOST}:{ports['http']}",
-                f"http://{HOST}:{ports['metrics']}/metrics",
-            )
-            server = Server(*urls, process, log)
-            _wait_until_ready(server)
-            yield server
-        finally:
-            _stop(process)
-            for region in Path("/dev/shm").glob(f"{region_prefix}*"):
-                region.unlink(missing_ok=True)
+        log = log or folder / "triton.log"
+        log.parent.mkdir(parents=True, exist_ok=True)
+        log_file = stack.enter_context(log.open("a", buffering=1, encoding="utf-8", errors="backslashreplace"))
+        supervisor = Supervisor(
+            repository.resolve(),
+            Launch(command, _environment(home), http_port=http_port, stop_seconds=STOP_SECONDS),
+            folder,
+            log=lambda line: log_file.write(f"{line}\n"),
+            say=say,
+            check_answers=check_answers,
+        )
+        supervising = stack.enter_context(ThreadPoolExecutor(1)).submit(supervisor.run)
+        stack.callback(supervisor.stop)
+        while not supervisor.started.wait(0.1):
+            if supervising.done():
+                supervising.result()
+        yield Server(
+            f"{HOST}:{grpc_port}",
+            f"http://{HOST}:{http_port}",
+            f"http://{HOST}:{metrics_port}/metrics",
+            log,
+            supervisor,
+            supervising,
+        )
 
 
 def _check(repository: Path) -> None:
+    """Refuse a repository that is empty, or meant for a GPU. Any other fault is for the supervisor to work round."""
     manifest.read(repository, "repository")
-    if not (steps := list((repository / MODELS).glob(f"*.{DECIDE}"))):
+    names, for_gpu = ensembles.names(repository), []
+    if not names:
         raise InputError(f"{repository} holds no model: export one into it")
-    for release in (manifest.read(step, "release") for step in steps):
-        if release["target"] != "cpu":
-            raise InputError(
-                f"{release['model']} has a release for {release['target']}, and the local Triton has no GPU backend: "
-                f"serve it with {repository / 'deploy'}, or export to another folder with --target cpu"
-            )
+    for name in names:
+        with suppress(InputError):
+            target = manifest.read(ensembles.current(repository, name), "release")["target"]
+            if find_target(target).gpu:
+                for_gpu.append(f"{name} has a release for {target}")
+    if len(for_gpu) == len(names):
+        raise InputError(
+            f"{for_gpu[0]}, and the local Triton has no GPU backend: "
+            f"serve it with {repository / 'deploy'}, or export to another folder with --target cpu"
+        )
 
 
 def _tls_flags(tls: Tls | None) -> list[str]:
@@ -179,37 +184,3 @@ def _environment(home: Path) -> dict[str, str]:
             for name, folders in prefixes.items()
         }
     )
-
-
-def _wait_until_ready(server: Server) -> None:
-    deadline = time.monotonic() + START_SECONDS
-    while server.process.poll() is None and time.monotonic() < deadline:
-        with suppress(OSError), build_opener(ProxyHandler({})).open(f"{server.http_url}/v2/health/ready", timeout=2):
-            return
-        time.sleep(0.1)
-    raise ModelError(f"Triton did not start: {_last_error(server.log)}")
-
-
-def _stop(process: subprocess.Popen[bytes]) -> None:
-    process.terminate()
-    with suppress(subprocess.TimeoutExpired):
-        process.wait(STOP_SECONDS)
-    with suppress(ProcessLookupError):
-        os.killpg(process.pid, signal.SIGKILL)  # Its own session: any stub that outlived it.
-    process.wait()
-
-
-def _dead_children(parent: int) -> set[str]:
-    children = set()
-    for file in Path("/proc").glob("[0-9]*/stat"):
-        with suppress(OSError):
-            state, parent_id = file.read_text().rpartition(")")[2].split()[:2]
-            if int(parent_id) == parent and state == "Z":
-                children.add(file.parent.name)
-    return children
-
-
-def _last_error(log: Path) -> str:
-    lines = log.read_text(errors="replace").splitlines()
-    errors = [line for line in lines if "failed to load" in line and line.startswith("E")]
-    return " ".join(errors[:1] or lines[-3:])

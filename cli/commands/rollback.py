@@ -14,11 +14,12 @@ def rollback(
 ) -> None:
     """Serve the release that the current one replaced. Running it again undoes that."""
     from ...core.errors import InputError
-    from ...core.store import manifest
+    from ...core.store import ensembles, manifest
     from ...export import releases
 
     manifest.read(repository, "repository")
-    names = [model] if model else releases.names(repository)
+    names = [model] if model else ensembles.names(repository)
     if len(names) != 1:
         raise InputError(f"say which --model to roll back: {', '.join(names)}")
-    options.say(f"{names[0]}: release {releases.roll_back(repository, names[0], options.waiting_for(urls))}")
+    release = releases.roll_back(repository, names[0], options.waiting_for(urls))
+    options.say(f"{names[0]}: release {release}")

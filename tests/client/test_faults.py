@@ -79,8 +79,8 @@ def test_nan_from_a_graph_is_an_error(tiny, parts):
     (bias,) = [tensor for tensor in model.graph.initializer if tensor.name == "head.bias"]
     bias.raw_data = np.full(4, np.nan, np.float32).tobytes()
     onnx.save(model, file)
-    with server.serve(tiny) as running, Client(running.url) as client, pytest.raises(ModelError, match="NaN"):
-        client.classify(parts / "nut" / "0.png")
+    with server.serve(tiny, check_answers=False) as running, pytest.raises(ModelError, match="NaN"):
+        Client(running.url).classify(parts / "nut" / "0.png")
 
 
 @pytest.fixture

@@ -5,21 +5,23 @@ import sys
 from pathlib import Path
 
 import kubernetes_validate
-import psutil
 import pytest
 import yaml
 
-from looktwice.core.store import manifest
-from looktwice.export import deployment, releases
-from looktwice.serve import server
+from looktwice.core.store import ensembles, manifest
+from looktwice.export import deployment
+
+
+def set_target(repository, target):
+    decide = ensembles.current(repository, "classify")
+    manifest.write(decide, "release", manifest.read(decide, "release") | {"target": target})
+    deployment.write(repository)
 
 
 @pytest.fixture(params=["cpu", "tensorrt"])
 def deploy(request, tiny):
     """The folder, and whether it is for a GPU."""
-    decide = releases.current(tiny, "classify")
-    manifest.write(decide, "release", manifest.read(decide, "release") | {"target": request.param})
-    deployment.write(tiny)
+    set_target(tiny, request.param)
     return tiny / "deploy", request.param != "cpu"
 
 
@@ -31,6 +33,7 @@ def test_kubernetes_manifests_fit_their_schemas_and_are_safe(deploy):
     (container,) = pod["containers"]
     assert pod["securityContext"]["runAsNonRoot"] and container["securityContext"]["readOnlyRootFilesystem"]
     assert ("nvidia.com/gpu" in container["resources"]["limits"]) == deploy[1]
+    assert objects["Deployment"]["spec"]["strategy"]["rollingUpdate"]["maxSurge"] == (0 if deploy[1] else 1)
     assert "type" not in objects["Service"]["spec"]
     assert "egress" not in objects["NetworkPolicy"]["spec"]
 
@@ -42,29 +45,29 @@ def test_the_compose_file_is_valid_and_safe(deploy):
     assert {port["host_ip"] for port in services["server"]["ports"]} == {"127.0.0.1"}
     assert services["server"]["read_only"] and services["server"]["volumes"][0]["read_only"]
     assert ("engines" in services) == deploy[1]
-    for service in services.values():
-        assert f" AS {service['build']['target']}\n" in (deploy[0] / "Dockerfile").read_text()
+    assert services["server"]["restart"] == "unless-stopped"
+    assert {service["image"] for service in services.values()} == {"looktwice"}
+    assert [name for name, service in services.items() if "build" in service] == ["server"]
+    assert all(Path(volume["source"]).is_dir() for volume in services["server"]["volumes"])
 
 
-def test_an_edited_file_is_left_as_it_is(tiny):
-    (tiny / "deploy" / "compose.yaml").write_text("mine")
+def test_an_edited_file_is_left_as_it_is_and_a_newer_one_put_beside_it(tiny, capsys):
+    compose = tiny / "deploy" / "compose.yaml"
+    compose.write_text("mine")
     (tiny / "deploy" / "Dockerfile").unlink()
     deployment.write(tiny)
-    assert (tiny / "deploy" / "compose.yaml").read_text() == "mine"
     assert "USER 1000" in (tiny / "deploy" / "Dockerfile").read_text()
+    assert not list(tiny.glob("deploy/*.new"))
+
+    set_target(tiny, "cuda")
+    assert compose.read_text() == "mine"
+    assert "nvidia" in compose.with_name("compose.yaml.new").read_text()
+    assert "compose.yaml.new" in capsys.readouterr().err
 
 
-def test_the_exported_folder_answers_in_a_bare_environment_with_no_network(offline, repository, tmp_path):
-    copy = shutil.copytree(repository, tmp_path / "copy", ignore=shutil.ignore_patterns("plates*"))
-    said = offline(sys.executable, Path(__file__).with_name("bare_server.py"), copy, tmp_path).stdout
-    assert "healthy" in said.splitlines()
-
-
-def test_the_probe_notices_a_dead_model(tiny):
-    with server.serve(tiny) as running:
-        probe = [sys.executable, tiny / "deploy" / "probe.py", running.http_url.rpartition(":")[2], tiny / "models"]
-        assert subprocess.run(probe).returncode == 0
-        for stub in psutil.Process(running.process.pid).children():
-            if "onnxruntime" in " ".join(stub.cmdline()):
-                stub.kill()
-        assert "not healthy" in subprocess.run(probe, capture_output=True, text=True).stderr
+def test_the_containers_command_serves_in_a_bare_environment_with_no_network(offline, released, tiny, tmp_path):
+    for step in (released(2) / "repository" / "models").glob("inspect*"):
+        shutil.copytree(step, tiny / "models" / step.name)
+    said = offline(sys.executable, Path(__file__).with_name("bare_server.py"), tiny, tmp_path).stdout
+    assert said.count("Started GRPCInferenceService") == 2
+    assert "was ended by SIGKILL" in said

@@ -10,9 +10,9 @@ from functools import partial
 
 import pytest
 
-from looktwice.client import Client, Embedded, ModelError
+from looktwice.client import Client, Embedded
 from looktwice.core.errors import InputError, LooktwiceError
-from looktwice.core.store import manifest
+from looktwice.core.store import ensembles, manifest
 from looktwice.evaluation import recalibration
 from looktwice.export import releases
 from looktwice.export.exporter import export
@@ -53,15 +53,42 @@ def test_an_update_and_a_rollback_under_load_fail_and_mix_nothing(called, tiny, 
         assert (answer.threshold, answer.score) == (expected.threshold, pytest.approx(expected.score, abs=1e-3))
 
 
-def test_a_release_that_the_server_cannot_load_is_taken_out_again(tiny, parts):
-    before = sorted(tiny.glob("models/*"))
-    with server.serve(tiny) as running, Client(running.url) as client, releases.changing(tiny) as staging:
-        decide, _ = releases.clone(releases.current(tiny, "classify"), staging)
-        manifest.replace_file(decide.with_suffix(".classify") / "1" / "model.onnx", b"broken")
-        with pytest.raises(ModelError, match="has not loaded"):
-            releases.install([decide], tiny, partial(client.wait_for, seconds=3))
-        assert client.classify(parts / "nut" / "0.png").release == before[1].stem.split(".")[1]
-    assert sorted(tiny.glob("models/*")) == before
+def test_a_clone_leaves_the_live_files_untouched(tiny):
+    """A Triton that polls them reloads a model when a ctime changes, as it does with a new hard link."""
+
+    def times():
+        return {file: file.stat().st_ctime_ns for file in tiny.glob("models/**/*")}
+
+    before = times()
+    with releases.changing(tiny) as staging:
+        releases.clone(ensembles.current(tiny, "classify"), staging)
+    assert times() == before
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_old_release_is_cloned_with_todays_code(released, tmp_path, monkeypatch, version):
+    monkeypatch.setattr(releases, "POLL_SECONDS", 0)
+    repository = shutil.copytree(released(version) / "repository", tmp_path / "repository")
+    shutil.rmtree(repository / "models" / "trained", ignore_errors=True)
+    image, query = (released(version) / "images" / name for name in ("nut.png", "query.png"))
+    classified, inspected = Embedded(repository).classify(image), Embedded(repository).inspect(query)
+    new = republish(repository, 42.0), releases.republish(repository, "inspect", lambda settings: settings)
+    with server.serve(repository) as running, Client(running.url) as client:
+        answers = client.classify(image), client.inspect(query)
+    assert tuple(answer.release for answer in answers) == new
+    assert (answers[0].threshold, answers[0].score) == (42.0, pytest.approx(classified.score, abs=1e-3))
+    confidences = [[finding.confidence for finding in each.findings] for each in (answers[1], inspected)]
+    assert confidences[0] == pytest.approx(confidences[1], abs=1e-3)
+
+
+def test_a_calibration_is_recorded_and_replaces_only_what_was_measured(tiny, monkeypatch):
+    monkeypatch.setattr(releases, "POLL_SECONDS", 0)
+    measured = Embedded(tiny).describe("classify")["release"]
+    calibrate = partial(releases.republish, tiny, "classify", lambda settings: settings, replaces=measured)
+    calibrate(calibration={"share": 0.9})
+    assert manifest.read(ensembles.current(tiny, "classify"), "release")["calibration"].keys() == {"at", "share"}
+    with pytest.raises(InputError, match="changed while it was being measured"):
+        calibrate()
 
 
 def test_only_the_last_release_and_those_still_draining_are_kept(tiny, monkeypatch):
@@ -106,7 +133,7 @@ def test_a_kill_at_any_moment_leaves_a_whole_repository(tiny, parts, monkeypatch
         threshold = Embedded(tiny).classify(parts / "nut" / "0.png").threshold
         assert threshold in seen | {step}
         seen.add(threshold)
-        for decide in tiny.glob("models/*.decide"):  # Triton would refuse to start on half a release.
+        for decide in tiny.glob("models/*.decide"):  # Half a release would be no fallback.
             assert (decide.with_suffix(".classify") / "1" / "model.onnx").exists()
     assert step > 30
     assert not (tiny / ".staging").exists()
@@ -126,7 +153,7 @@ def test_a_kill_at_any_moment_leaves_a_whole_checkpoint(tmp_path):
 
 
 def test_a_full_disk_leaves_the_previous_output_whole(tiny, tiny_checkpoint, tmp_path):
-    folder, before = shutil.copytree(tiny_checkpoint, tmp_path / "checkpoint"), releases.current(tiny, "classify")
+    folder, before = shutil.copytree(tiny_checkpoint, tmp_path / "checkpoint"), ensembles.current(tiny, "classify")
     checkpoint, limits = Checkpoint.load(folder), resource.getrlimit(resource.RLIMIT_FSIZE)
     with releases.changing(tiny) as staging:
         decide, document = releases.clone(before, staging)
