@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
-from .. import options
+from .. import dataset_options, options
 
 
 def enroll(
-    product: Annotated[Path, typer.Argument(help="A product's folder, or a COCO file.")],
+    product: Annotated[Path, typer.Argument(help="A product's folder or label file, with masks, boxes or neither.")],
     out: options.Checkpoint,
     segmenter: Annotated[
         Path | None,
@@ -29,23 +29,34 @@ def enroll(
         list[Path] | None,
         typer.Option(help="When enrolling again, show changed verdicts on these images as well as the product's."),
     ] = None,
+    split: dataset_options.Split = None,
+    reviewed: dataset_options.Reviewed = False,
+    unlabelled: dataset_options.Unlabelled = None,
     seed: options.Seed = 0,
 ) -> None:
-    """Turn a product's marked and good images into named defects with a calibrated yield."""
+    """Turn a product's good and defective images into named defects with a calibrated yield."""
     from ...core.imaging import folders
     from ...core.store import manifest
-    from ...train.checkpoint import Checkpoint
-    from ...train.enroll.changes import changed_verdicts
-    from ...train.enroll.enrolment import Enrolment, EnrolmentConfig
     from .. import enrolment_report, line_controls
 
     manifest.check_replaceable(out, "checkpoint")
-    previous = None if manifest.is_vacant(out) else Checkpoint.load(out)
+    dataset = dataset_options.read(product, split, reviewed, unlabelled)
     others = folders.expand(compare or [])
-    controls, overrides = line_controls.controls(ignore or [], min_area), line_controls.overrides(threshold or [])
-    enrolment = Enrolment(
-        product, EnrolmentConfig(yield_, parts, controls, overrides, seed), segmenter, options.cache_home()
+
+    # PyTorch takes seconds to import, so a dataset is described, or refused, first.
+    from ...train.checkpoint import Checkpoint
+    from ...train.enroll.changes import changed_verdicts
+    from ...train.enroll.enrolment import Enrolment, EnrolmentConfig
+
+    previous = None if manifest.is_vacant(out) else Checkpoint.load(out)
+    config = EnrolmentConfig(
+        yield_=yield_,
+        parts=parts,
+        controls=line_controls.controls(ignore or [], min_area),
+        overrides=line_controls.overrides(threshold or []),
+        seed=seed,
     )
+    enrolment = Enrolment(dataset.samples, config, segmenter, options.cache_home())
     checkpoint = enrolment.run()
     saved = list(dict.fromkeys([*(sample.path for sample in enrolment.product.samples), *others]))
     changes = previous and changed_verdicts(previous, checkpoint, saved, options.cache_home())

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from .. import options
+from .. import dataset_options, options
 
 if TYPE_CHECKING:
     from ...core.store.manifest import Manifest
@@ -20,6 +20,7 @@ def classifier(
     images: Images,
     out: options.Checkpoint,
     classes: Classes = None,
+    split: dataset_options.Split = None,
     accept: Annotated[float, typer.Option(help="The share of known images to accept.")] = 0.95,
     backbone: Annotated[
         str | None,
@@ -61,7 +62,7 @@ def classifier(
     from ...core.errors import InputError
     from ...core.imaging import folders
     from ...core.store import manifest
-    from ...dataset.classes import find_classes
+    from ...dataset.classes import read_classes
     from ...train.classifier.config import PRESETS, ScratchConfig
     from ...train.classifier.knowledge import gather, or_names
 
@@ -88,7 +89,10 @@ def classifier(
         seed=seed,
         share=prompted_share,
     )
-    found, strangers = find_classes(images, options.listed(classes)), folders.expand([unknown] if unknown else [])
+    dataset = read_classes(images, options.listed(classes), options.listed(split))
+    dataset_options.say(dataset.describe())
+    found = dataset.classes
+    strangers = folders.expand([unknown] if unknown else [])
     paths = [path for each in found.values() for path in each]
     if both := {path.resolve() for path in strangers} & {path.resolve() for path in paths}:
         raise InputError(f"{both.pop()} is both known and unknown: move --unknown out, or list the known --classes")

@@ -7,11 +7,11 @@ from typing import Annotated, Literal
 
 import typer
 
-from .. import options
+from .. import dataset_options, options
 
 
 def segmenter(
-    products: Annotated[list[Path], typer.Argument(metavar="PRODUCT...", help="Product folders or COCO files.")],
+    products: Annotated[list[Path], typer.Argument(metavar="PRODUCT...", help="Product folders or label files.")],
     out: options.Checkpoint,
     preset: Annotated[
         Literal["small", "paper"], typer.Option(help="small runs on two cores; paper is Swin-L at 800 px, for GPUs.")
@@ -27,6 +27,9 @@ def segmenter(
     batch: Annotated[int | None, typer.Option(min=2, help="Images a step, over all processes.")] = None,
     without: Annotated[list[str] | None, typer.Option(metavar="DEFECT", help="Leave this defect out.")] = None,
     parts: options.Parts = None,
+    split: dataset_options.Split = None,
+    reviewed: dataset_options.Reviewed = False,
+    unlabelled: dataset_options.Unlabelled = None,
     seed: options.Seed = 0,
 ) -> None:
     """Train a DINOv on known defects. It answers first, and the general segmenter backs it up.
@@ -37,15 +40,19 @@ def segmenter(
     from ...core.store import manifest
     from ...dataset.parts import part_namer
     from ...train.dinov.config import PRESETS
-    from ...train.dinov.training import train_segmenter
 
     if init and backbone:
         raise InputError("--init brings its own backbone: give only one of them")
     manifest.check_replaceable(out, "checkpoint")
+    samples = {root: dataset_options.read(root, split, reviewed, unlabelled).samples for root in products}
+
+    from ...train.dinov.training import train_segmenter
+
     given = {"backbone": backbone, "steps": steps, "minutes": minutes, "batch": batch, "seed": seed}
     config = replace(PRESETS[preset], **{name: value for name, value in given.items() if value is not None})
-    if checkpoint := train_segmenter(products, out, config, part_namer(parts), init, without or []):
-        report, gate = checkpoint.manifest["training"], checkpoint.manifest["settings"]["trained_gates"]["default"]
+    if checkpoint := train_segmenter(samples, out, config, part_namer(parts), init, without or []):
+        report = checkpoint.manifest["training"]
+        gate = checkpoint.manifest["settings"]["trained_gates"]["default"]
         source = (
             f"from {report['calibration_pairs']} held-out images"
             if report["calibrated"]

@@ -13,6 +13,8 @@ from ...core.classifier import prepare
 from ...core.imaging import images
 from ...core.imaging.preprocessing import Preprocessing
 
+THUMBNAIL = 12
+
 
 class Images(Dataset[torch.Tensor]):
     """uint8 [size, size, 3], prepared as the server prepares them."""
@@ -29,6 +31,12 @@ class Images(Dataset[torch.Tensor]):
     def __getitem__(self, index: int) -> torch.Tensor:
         with images.naming(self.paths[index]):
             return torch.tensor(prepare(self.paths[index], self.preprocessing, self.window))
+
+    def thumbnails(self) -> np.ndarray:
+        """[images, values]: each picture's pixels, at a small size."""
+        return np.stack(
+            [images.resize(self[index].numpy(), THUMBNAIL, THUMBNAIL).ravel() for index in range(len(self))]
+        )
 
     def only(self, chosen: torch.Tensor) -> "Images":
         """The images at these indices."""

@@ -1,7 +1,8 @@
 """From a folder per class to a calibrated open-set classifier."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +12,13 @@ from torch.utils.data import DataLoader
 
 from ...core.classifier import BATCH, ClassifierSettings, signals
 from ...core.errors import InputError
-from ...core.imaging import images
+from ...core.imaging import images, levels
 from ...core.progress import console, track
-from ...dataset.parts import PartOf
+from ...dataset.digests import digest
+from ...dataset.parts import PartOf, check_parts
 from ...evaluation import calibration
 from ..checkpoint import Checkpoint
+from ..common.duplicates import describe_repeats
 from ..common.loop import ResumeState, loader_workers
 from ..common.torch_runner import best_device, mixed_precision
 from . import scoring
@@ -24,13 +27,12 @@ from .base_models import train_base
 from .config import ClassifierConfig
 from .cross_validation import CrossValidation, Looks, fit_head
 from .data import Images
+from .parts import CALIBRATION_IMAGES, Parts, find_parts
 from .prompts import GROUPS, train_prompts
 from .text import encode_sentences
 
 NEIGHBOURS = 5
-LARGEST_BANK = 50_000
-CALIBRATION_IMAGES = 2000
-SPARED = 5  # One part in this many is never shown to the prompts, or to a base model trained from scratch.
+STORED_UNKNOWNS = 500
 
 Classes = Mapping[str, Sequence[Path]]
 
@@ -63,16 +65,14 @@ class Training:
         torch.manual_seed(config.seed)
         self.names, self.config, self.device = list(classes), config, best_device()
         paths = [path for each in classes.values() for path in each]
-        counts = torch.tensor([*map(len, classes.values())])
-        window = images.find_window(map(_load, track([*paths, *unknown], "Reading images")))
+        check_parts(part_of, paths)
+        self.named_parts = part_of is not str
+        self.digests, window = _read(paths, unknown)
+        counts = torch.tensor([len(each) for each in classes.values()])
         self.labels = torch.repeat_interleave(counts).to(self.device)
-        self.parts = _numbered(map(part_of, paths)).to(self.device)
-        place = torch.cat([_places(name, each, part_of) for name, each in classes.items()]).to(self.device)
-        self.banked = place < max(1, LARGEST_BANK * len(self.parts.unique()) // len(paths) // len(counts))
-        self.spared = (place % SPARED == 1) & (place < SPARED * max(1, CALIBRATION_IMAGES // len(counts)))
-        network, preprocessing = assemble(
-            config, self.names, int(self.banked.sum()), min(NEIGHBOURS, int(counts.min()) - 1)
-        )
+        self.parts = Parts.of(map(part_of, paths), self.labels, self.names)
+        neighbours = min(NEIGHBOURS, int(counts.min()) - 1)
+        network, preprocessing = assemble(config, self.names, int(self.parts.banked.sum()), neighbours)
         self.network = network.to(self.device)
         self.images = Images(paths, self.labels, preprocessing, window)
         self.unknown = Images(unknown, torch.zeros(len(unknown), dtype=torch.long), preprocessing, window)
@@ -81,8 +81,11 @@ class Training:
     def fit_base(self, resume: ResumeState | None = None) -> None:
         network, config = self.network, self.config
         if config.scratch:
-            train_base(network, self.images.only(_indices(~self.spared)), config.scratch, config.seed, resume)
+            self._join_repeats(None)
+            train_base(network, self.images.only(_indices(~self.parts.spared)), config.scratch, config.seed, resume)
         self.plain = self._encode(self.images, torch.full_like(self.labels, -1))
+        if not config.scratch:
+            self._join_repeats(self.plain)
         unit = functional.normalize(self.plain)
         if not network.shape.own_head:
             network.head = fit_head(unit, self.labels, len(self.names))
@@ -91,64 +94,116 @@ class Training:
                 f"{config.classifier!r} gets most of these images wrong: name the folders after its labels, "
                 "or list them in its order with --classes"
             )
-        network.bank = unit[self.banked]
+        network.bank = unit[self.parts.banked]
+        network.shape = replace(network.shape, bank=len(network.bank))
         network.centres.fit(unit, self.labels)
 
+    def _join_repeats(self, features: torch.Tensor | None) -> None:
+        """Unless the user has named the parts, make one part of the pictures that seem to show one."""
+        if self.named_parts:
+            return
+        described = self.images.thumbnails() if features is None else features.cpu().numpy()
+        found = find_parts(described, self.labels.cpu().numpy(), self.digests, thumbnails=features is None)
+        if len(set(found)) < len(found):
+            self.parts = Parts.of(found, self.labels, self.names)
+            console.print(describe_repeats(len(found), self.parts.count))
+
     def fit_prompts(self, sentences: Sequence[torch.Tensor], resume: ResumeState | None = None) -> None:
-        shown, text = _indices(~self.spared), [group.to(self.device) for group in sentences]
+        shown = _indices(~self.parts.spared)
+        text = [group.to(self.device) for group in sentences]
         self.steps = train_prompts(self.network, self.images.only(shown), self.plain[shown], text, self.config, resume)
 
     def calibrate(self) -> Checkpoint:
-        network, config, twice = self.network, self.config, self.config.share != 0
-        own = self._encode(self.images, self.labels) if twice else self.plain
-        # On spare training images, a VGG32's second pass gained only against the unprompted features.
-        reference, mix = (self.plain, scoring.SCRATCH_MIX) if config.scratch else (own, scoring.MIX)
-        network.prompted_bank = functional.normalize(reference)[self.banked]
-        network.prompted_centres.fit(functional.normalize(reference), self.labels)
-        look_again = self._prompted if twice else self._plain
-        validation = CrossValidation(
-            network, self.labels, self.parts, self.plain, own, reference, self.banked, look_again
-        )
-        # A model that has trained on an image is too sure of it.
-        usable = _indices(self.spared if config.scratch or config.paper else torch.ones_like(self.spared))
-        drawn = usable[torch.randperm(len(usable))[:CALIBRATION_IMAGES]]
-        if (independent := len(self.parts[drawn].unique())) < (needed := calibration.least_count(config.accept)):
-            console.print(
-                f"Only {independent} parts could be held out, and accepting {config.accept:.1%} takes {needed}: "
-                "the threshold is an extrapolation. Add images of more for one that can be relied on."
-            )
+        config, twice = self.config, self.config.share != 0
+        validation = self._cross_validation()
+        drawn, independent = self._draw_held_out()
         looks = validation.known(drawn)
         training_bias = self._training_bias(looks)
 
         def passes(looks: Looks) -> scoring.Passes:
-            return scoring.Passes(
-                looks.plain, looks.prompted - training_bias * ~self.spared.cpu().numpy()[looks.index, None]
-            )
+            trained_on = ~self.parts.spared.cpu().numpy()[looks.index, None]
+            return scoring.Passes(looks.plain, looks.prompted - training_bias * trained_on)
 
-        known, plain = passes(looks), scoring.SOFTMAX
+        known = passes(looks)
+        unknown = self._look_at_unknown() if len(self.unknown) else None
         settings = ClassifierSettings(
-            self.names, self.images.preprocessing, self.images.window, plain, plain, 0, 0, None, 0
+            classes=self.names,
+            preprocessing=self.images.preprocessing,
+            window=self.images.window,
+            plain=scoring.SOFTMAX,
+            prompted=scoring.SOFTMAX,
+            share=0,
+            vote=0,
+            doubt=None,
+            threshold=0,
         )
         trials, gain = [], None
         if config.paper:
             settings = scoring.as_in_the_paper(settings, known, config.accept)
         else:
-            if twice and len(self.unknown):
-                trials = [(known, self._look_at_unknown())]
+            if twice and unknown:
+                trials = [(known, unknown)]
             elif twice and len(self.names) >= GROUPS:
-                trials = [(passes(a), scoring.Passes(b.plain, b.prompted)) for a, b in validation.left_out(drawn)]
+                for stays, left_out in validation.left_out(drawn):
+                    trials.append((passes(stays), scoring.Passes(left_out.plain, left_out.prompted)))
+            mix = scoring.SCRATCH_MIX if config.scratch else scoring.MIX
             settings, gain = scoring.calibrate(settings, known, trials, config.accept, config.share, mix)
         report = {
             "recipe": asdict(config),
             "prompt_steps": self.steps,
             "training_images": len(self.images),
+            "parts": self.parts.count,
             "held_out_images": len(drawn),
             "held_out_accuracy": float((looks.classes == self.labels.cpu().numpy()[looks.index]).mean()),
             "accept_lower_bound": calibration.lower_bound(config.accept, independent),
             "prompt_gain": gain and {"auroc": gain[0], "error": gain[1], "real_unknowns": len(self.unknown)},
             "second_pass_rate": float(settings.in_doubt(settings.plain(known.plain)).mean()),
+            "held_out_defects": self._unknown_scores(settings, unknown) if unknown else [],
+            "image_digests": sorted(set(self.digests)),
         }
-        return Checkpoint(network, {"task": "classify", "settings": asdict(settings), "training": report})
+        return Checkpoint(self.network, {"task": "classify", "settings": asdict(settings), "training": report})
+
+    def _cross_validation(self) -> CrossValidation:
+        """Also stores in the network what its second pass is compared with."""
+        network, twice = self.network, self.config.share != 0
+        own = self._encode(self.images, self.labels) if twice else self.plain
+        # On spare training images, a VGG32's second pass gained only against the unprompted features.
+        reference = self.plain if self.config.scratch else own
+        network.prompted_bank = functional.normalize(reference)[self.parts.banked]
+        network.prompted_centres.fit(functional.normalize(reference), self.labels)
+        return CrossValidation(
+            network=network,
+            labels=self.labels,
+            parts=self.parts.numbers,
+            plain=self.plain,
+            own=own,
+            reference=reference,
+            banked=self.parts.banked,
+            prompted=self._prompted if twice else self._plain,
+        )
+
+    def _draw_held_out(self) -> tuple[torch.Tensor, int]:
+        """The indices of the images that set the threshold, and how many parts they show."""
+        config, spared = self.config, self.parts.spared
+        # A model that has trained on an image is too sure of it.
+        usable = _indices(spared if config.scratch or config.paper else torch.ones_like(spared))
+        drawn = usable[torch.randperm(len(usable))[:CALIBRATION_IMAGES]]
+        independent = len(self.parts.numbers[drawn].unique())
+        needed = calibration.least_count(config.accept)
+        if independent < needed:
+            console.print(
+                f"Only {independent} parts could be held out, and accepting {config.accept:.1%} takes {needed}: "
+                "the threshold is an extrapolation. Add images of more for one that can be relied on."
+            )
+        return drawn, independent
+
+    def _unknown_scores(self, settings: ClassifierSettings, unknown: scoring.Passes) -> list[dict[str, object]]:
+        """What some of the real unknowns score, by which a new threshold can be judged later."""
+        scored = list(zip(self.unknown.paths, scoring.served(settings, unknown).tolist(), strict=True))
+        return [
+            {"image": path.name, "defects": ["unknown"], "scores": {"score": score}}
+            for path, score in scored[:: math.ceil(len(scored) / STORED_UNKNOWNS)]
+        ]
 
     @torch.no_grad()
     def _encode(self, pictures: Images, classes: torch.Tensor) -> torch.Tensor:
@@ -167,7 +222,8 @@ class Training:
 
     def _training_bias(self, looks: Looks) -> np.ndarray:
         """How much more the prompts lift each signal on images that they trained on than on spared ones."""
-        lift, spared = looks.prompted - looks.plain, self.spared.cpu().numpy()[looks.index]
+        lift = looks.prompted - looks.plain
+        spared = self.parts.spared.cpu().numpy()[looks.index]
         if not self.steps or spared.all() or not spared.any():
             return np.zeros(lift.shape[1])
         return (lift[~spared].mean(axis=0) - lift[spared].mean(axis=0)).clip(min=0)
@@ -187,17 +243,16 @@ class Training:
         return scoring.Passes(*map(np.concatenate, zip(*rows, strict=True)))
 
 
-def _numbered(names: Iterable[str]) -> torch.Tensor:
-    numbers: dict[str, int] = {}
-    return torch.tensor([numbers.setdefault(name, len(numbers)) for name in names])
-
-
-def _places(name: str, paths: Sequence[Path], part_of: PartOf) -> torch.Tensor:
-    """For each image of a class, its part's place in a random order."""
-    parts = _numbered(map(part_of, paths))
-    if not parts.any():
-        raise InputError(f"by --parts, all of class {name!r} shows one part: add images of another")
-    return torch.randperm(int(parts.max()) + 1)[parts]
+def _read(paths: Sequence[Path], unknown: Sequence[Path]) -> tuple[list[str], images.Window | None]:
+    """Read every image before the long work. Returns the known ones' digests, and the window of their levels."""
+    digests, ranges = [], []
+    for path in track(paths, "Reading images"):
+        pixels = _load(path)
+        digests.append(digest(pixels))
+        ranges.append(images.level_range(pixels))
+    for path in unknown:
+        _load(path)
+    return digests, levels.choose_window(ranges)
 
 
 def _load(path: Path) -> np.ndarray:

@@ -5,24 +5,29 @@ differ from the product's mean in the same way: the same grain, the same marks, 
 """
 
 import numpy as np
+from scipy import stats
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 
 LIKENESS = 0.65  # The mean correlation within a group. Chosen on the fitting split's products.
+CHANCE = 0.05  # The share of unrelated pictures that may be grouped.
 SHRINKAGE = 10.0  # Mean variances added to each direction's before whitening.
 LARGEST_GROUP = 12  # More pictures that are alike show a variant of the product, or a camera position, and not a part.
 BLOCK = 2000  # Only this many neighbours in the list are compared, which bounds the time and the memory.
 
 
-def group_repeats(descriptors: np.ndarray, likeness: float = LIKENESS) -> np.ndarray:
-    """For each row of `descriptors` [pictures, width], the index of the first picture of its part."""
+def group_repeats(descriptors: np.ndarray, likeness: float = LIKENESS, sure: bool = True) -> np.ndarray:
+    """For each row of `descriptors` [pictures, width], the index of the first picture of its part.
+
+    To be `sure`, a group must also be more alike than these pictures would be by chance.
+    """
     first = np.arange(len(descriptors))
     pending = np.split(first.copy(), range(BLOCK, len(first), BLOCK))
     while pending:
         pictures = pending.pop()
         if len(pictures) < 3:
             continue
-        labels = _cluster(descriptors[pictures], likeness)
+        labels = _cluster(descriptors[pictures], likeness, sure)
         for label in np.unique(labels):
             group = pictures[labels == label]
             if len(group) <= min(LARGEST_GROUP, len(pictures) // 2):
@@ -40,14 +45,24 @@ def describe_repeats(pictures: int, parts: int) -> str:
     )
 
 
-def _cluster(descriptors: np.ndarray, likeness: float) -> np.ndarray:
+def _cluster(descriptors: np.ndarray, likeness: float, sure: bool) -> np.ndarray:
     """Average linkage on the correlation of whitened residuals. Whitening mutes what many share, such as lighting."""
     unit = _unit(descriptors.astype(np.float64))
     directions, spreads, _ = np.linalg.svd(unit - unit.mean(axis=0), full_matrices=False)
     variances = spreads**2
-    residuals = _unit(directions * np.sqrt(variances / (variances + SHRINKAGE * variances.mean() + 1e-12)))
+    whitened = variances / (variances + SHRINKAGE * variances.mean() + 1e-12)
+    residuals = _unit(directions * np.sqrt(whitened))
+    if sure:
+        likeness = max(likeness, _chance_likeness(whitened, len(descriptors)))
     distances = squareform(1 - residuals @ residuals.T, checks=False).clip(min=0)
     return hierarchy.fcluster(hierarchy.linkage(distances, "average"), 1 - likeness, "distance")
+
+
+def _chance_likeness(variances: np.ndarray, pictures: int) -> float:
+    """The correlation that a picture seldom reaches with any other by chance. It is high if they vary in few ways."""
+    dimensions = max(2.0, variances.sum() ** 2 / (np.square(variances).sum() + 1e-24))
+    # The squared cosine between two random directions has a beta distribution.
+    return float(np.sqrt(stats.beta.isf(2 * CHANCE / pictures, 0.5, (dimensions - 1) / 2)))
 
 
 def _unit(rows: np.ndarray) -> np.ndarray:

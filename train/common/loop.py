@@ -158,6 +158,10 @@ class Loop:
             for number, optimiser in enumerate(self.optimisers):
                 for index, state in optimiser.state_dict()["state"].items():
                     tensors |= {f"{number}/{index}/{name}": torch.as_tensor(value) for name, value in state.items()}
+            if not self.resume.prefix.exists() and self.done < 1:
+                console.print(
+                    f"Progress is kept in {self.resume.prefix}: after an interrupt, the same command resumes."
+                )
             self.resume.write(self.stage, tensors, {"step": self.step, "seconds": self.seconds})
 
     def _resume(self) -> None:

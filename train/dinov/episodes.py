@@ -27,6 +27,16 @@ class Batch(NamedTuple):
     images: torch.Tensor  # Normalised [B, 3, size, size].
     masks: torch.Tensor  # [B, T, n, n]
     classes: torch.Tensor  # [B, T], -1 for an empty slot.
+    boxed: torch.Tensor  # [B, T]: whether the mask is made of boxes, and so is no outline.
+
+
+class Target(NamedTuple):
+    number: int  # Of its class.
+    mask: torch.Tensor
+    boxed: bool
+
+
+MarkedTile = tuple[torch.Tensor, list[Target]]
 
 
 class Episodes:
@@ -49,14 +59,22 @@ class Episodes:
         """`count` images, under PyTorch's seed."""
         rng = random.Random(int(torch.randint(2**62, ())))
         tiles = [tile for _ in range(0, count, EPISODE) for tile in self._episode(rng)][:count]
-        slots, side = max(len(marks) for _, marks in tiles), self.size // MASK_STRIDE
-        stacked, classes = torch.zeros(count, slots, side, side), torch.full((count, slots), -1)
-        for row, (_, marks) in enumerate(tiles):
-            for slot, (number, mask) in enumerate(marks.items()):
-                stacked[row, slot], classes[row, slot] = mask, number
-        return Batch(torch.cat([pixels for pixels, _ in tiles]), stacked, classes)
+        slots = max(len(targets) for _, targets in tiles)
+        side = self.size // MASK_STRIDE
+        batch = Batch(
+            images=torch.cat([pixels for pixels, _ in tiles]),
+            masks=torch.zeros(count, slots, side, side),
+            classes=torch.full((count, slots), -1),
+            boxed=torch.zeros(count, slots, dtype=torch.bool),
+        )
+        for row, (_, targets) in enumerate(tiles):
+            for slot, target in enumerate(targets):
+                batch.masks[row, slot] = target.mask
+                batch.classes[row, slot] = target.number
+                batch.boxed[row, slot] = target.boxed
+        return batch
 
-    def _episode(self, rng: random.Random) -> list[tuple[torch.Tensor, dict[int, torch.Tensor]]]:
+    def _episode(self, rng: random.Random) -> list[MarkedTile]:
         def any_of(classes: Sequence[Class]) -> tuple[Class, Sample]:
             (chosen,) = rng.choices(classes, [len(self.marked[name]) ** 0.5 for name in classes])
             return chosen, rng.choice(self.marked[chosen])
@@ -71,8 +89,9 @@ class Episodes:
         while len(chosen) < EPISODE:
             (_, other), sample = any_of(siblings)
             chosen.append((other, sample))
-        loaded = [(name, *sample.load()) for name, sample in chosen]
-        scale = choose_scale(images.size(loaded[0][1]), masks.thickness(loaded[0][2][defect]))
+        loaded = [(name, *sample.load(), sample.boxed) for name, sample in chosen]
+        _, pixels, marks, _ = loaded[0]
+        scale = choose_scale(images.size(pixels), masks.thickness(marks[defect]))
         return [self._tile(rng, index, scale, *each) for each in loaded]
 
     def _tile(
@@ -83,7 +102,8 @@ class Episodes:
         defect: str | None,
         pixels: np.ndarray,
         marks: dict[str, np.ndarray],
-    ) -> tuple[torch.Tensor, dict[int, torch.Tensor]]:
+        boxed: Collection[str],
+    ) -> MarkedTile:
         """A tile-sized window anywhere that shows some of `defect`."""
         grid = Grid((pixels.shape[0], pixels.shape[1]), scale)
         shown = np.argwhere(marks[defect]) if defect else np.array([[rng.randrange(side) for side in grid.size]])
@@ -96,13 +116,18 @@ class Episodes:
             start = rng.randint(max(0, point - length + 1), min(point, side - length))
             window.append(slice(start, start + length))
         rgb = images.resize(images.to_rgb(pixels[*window], self.products[index].window), *scaled)
-        tile, flip = torch.tensor(rgb).permute(2, 0, 1), self.augment and rng.random() < 0.5
+        tile = torch.tensor(rgb).permute(2, 0, 1)
+        flip = self.augment and rng.random() < 0.5
         tile = JITTER(tile) if self.augment else tile
         tile = stretch(self.normalise(tile.permute(1, 2, 0)[None]), self.size)
         side = self.size // MASK_STRIDE
-        targets = {
-            self.classes[index, name]: torch.from_numpy(relative(pool(mask[*window], (side, side))))
+        targets = [
+            Target(
+                self.classes[index, name], torch.from_numpy(relative(pool(mask[*window], (side, side)))), name in boxed
+            )
             for name, mask in marks.items()
             if mask[*window].any()
-        }
-        return (tile.flip(-1), {number: mask.flip(-1) for number, mask in targets.items()}) if flip else (tile, targets)
+        ]
+        if flip:
+            return tile.flip(-1), [target._replace(mask=target.mask.flip(-1)) for target in targets]
+        return tile, targets

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...core.imaging import masks
 from ...core.imaging.tiling import choose_scale
-from ...core.inspection import cycle
+from ...core.inspection import cycle, instances
 from ...core.inspection.encoding import EncodedImage
 from ...core.inspection.settings import Gate
 from ...core.inspection.supports import trained_exemplar
@@ -27,11 +27,13 @@ LEAST_PAIRS = 20
 MOST_PAIRS = 240
 
 
-def negative_factors(run: Run, products: Sequence[Product], held_out: Collection[Sample], seed: int) -> np.ndarray:
+def negative_factors(
+    run: Run, products: Sequence[Product], training: Collection[Sample], held_out: Collection[Sample], seed: int
+) -> np.ndarray:
     """p_f, p_r and the IoU [pairs, 3] on held-out images, each searched for a defect that it lacks."""
     rng, pairs = random.Random(seed), []
     for product in products:
-        shown = [(sample, name) for sample in product.samples if sample not in held_out for name in sample.defects]
+        shown = [(sample, name) for sample in product.samples if sample in training for name in sample.defects]
         for query in filter(held_out.__contains__, product.samples):
             if supports := [(sample, name) for sample, name in shown if name not in query.defects]:
                 pairs.append((product, *rng.choice(supports), query))
@@ -51,11 +53,14 @@ def choose_gates(
     general: Mapping[str, Gate], factors: np.ndarray, preset: str
 ) -> tuple[dict[str, Gate], dict[str, Gate]]:
     """The trained segmenter's gates and the general one's. The gate "paper" is never calibrated."""
-    trained, general = {"paper": PAPER_TRAINED}, {**general, "paper": PAPER_GENERAL}
+    trained = {"paper": PAPER_TRAINED}
+    general = {**general, "paper": PAPER_GENERAL}
     if len(factors) < LEAST_PAIRS:
         trained |= {"default": PAPER_TRAINED, "off": Gate(general["off"].powers, 0.5, 0.5)}
         return trained, general | ({"default": PAPER_GENERAL} if preset == "paper" else {})
     for name in ("default", "off"):
-        level = min(1.0, calibration.upper_threshold(general[name].confidence(*factors.T), YIELD) + 1e-3)
+        # As logits, since a probability extrapolated past 1 would be a threshold that no defect reaches.
+        logits = instances.logit(general[name].confidence(*factors.T))
+        level = float(instances.sigmoid(np.array(calibration.upper_threshold(logits, YIELD) + 1e-3)))
         trained[name] = Gate(general[name].powers, level, level)
     return trained, general

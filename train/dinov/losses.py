@@ -20,9 +20,15 @@ def jittered_boxes(masks: torch.Tensor, queries: int) -> torch.Tensor:
 
 
 def total_loss(
-    network: Dinov, layers: list[Layer], mask_features: torch.Tensor, masks: torch.Tensor, classes: torch.Tensor
+    network: Dinov,
+    layers: list[Layer],
+    mask_features: torch.Tensor,
+    masks: torch.Tensor,
+    classes: torch.Tensor,
+    boxed: torch.Tensor,
 ) -> torch.Tensor:
-    """For what `Dinov.forward` returned. `classes` [B, T] is -1 where a slot holds no target.
+    """For what `Dinov.forward` returned. `classes` [B, T] is -1 where a slot holds no target, and `boxed`
+    [B, T] says which masks are made of boxes.
 
     Every target's prompt is tried on every other image. Those of other classes are the negatives.
     """
@@ -55,6 +61,8 @@ def total_loss(
         loss = loss + FOCAL * (focal[:, :queries].sum() + (focal[image, denoising].sum() / copies)) / wanted.sum()
 
         drawn = torch.einsum("ctd,tnd->ctn", kernels[image, chosen].float(), targets_features)
+        if boxed.any():
+            drawn = torch.where(boxed[image, slot, None], projected(drawn, masks[image, slot]), drawn)
         for share, mask, box in zip(weight, drawn, boxes[image, chosen], strict=True):
             loss = loss + share * (
                 MASK * mask_losses.sigmoid_cross_entropy_loss(mask, truth, 1)
@@ -63,6 +71,18 @@ def total_loss(
                 + GIOU * generalized_box_iou_loss(_corners(box), _corners(true_boxes), "sum")
             )
     return loss / len(layers)
+
+
+def projected(logits: torch.Tensor, boxes: torch.Tensor) -> torch.Tensor:
+    """Mask `logits` [..., T, n * n] as `boxes` [T, n, n] can judge them (after BoxInst, Tian et al., 2021).
+
+    A box says only that its defect reaches each of its rows and columns. So inside it, a pixel gets the lower of the
+    highest logits in its row and in its column, and a diagonal scratch scores as well as a filled rectangle.
+    """
+    maps, inside = logits.unflatten(-1, boxes.shape[1:]), boxes > 0
+    within = maps.masked_fill(~inside, -torch.inf)
+    reached = torch.minimum(within.amax(dim=-1, keepdim=True), within.amax(dim=-2, keepdim=True))
+    return torch.where(inside, reached, maps).flatten(-2)
 
 
 def match(

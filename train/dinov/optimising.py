@@ -52,9 +52,9 @@ def optimise(
     model, stepper = accelerator.prepare(network, optimiser)
 
     def loss_on(model: nn.Module, batch: Batch) -> torch.Tensor:
-        images, masks, classes = (tensor.to(accelerator.device) for tensor in batch)
+        images, masks, classes, boxed = (tensor.to(accelerator.device) for tensor in batch)
         layers, mask_features = model(images, masks, jittered_boxes(masks, config.denoising))
-        return total_loss(network, layers, mask_features, masks, classes)
+        return total_loss(network, layers, mask_features, masks, classes, boxed)
 
     loop = Loop(
         "segmenter",

@@ -12,8 +12,10 @@ from PIL import Image
 
 from looktwice.core.classifier import ClassifierSettings
 from looktwice.core.errors import InputError
+from looktwice.core.imaging import images
 from looktwice.core.imaging.preprocessing import Preprocessing
 from looktwice.dataset.classes import find_classes
+from looktwice.dataset.digests import digest
 from looktwice.train.checkpoint import Checkpoint
 from looktwice.train.classifier import adoption, base_models, scoring
 from looktwice.train.classifier.config import ClassifierConfig, PromptConfig
@@ -81,13 +83,15 @@ def test_the_prompted_pass_counts_only_when_it_helps(unknown_under_prompt, share
 
 
 def test_no_image_helps_to_score_itself(tiny_checkpoint):
-    features, labels = torch.eye(32), torch.arange(32) // 8  # Nothing in common, so nothing to go on.
-    network, banked = Checkpoint.load(tiny_checkpoint).network, torch.ones(32, dtype=torch.bool)
-    looks = CrossValidation(
-        network, labels, torch.arange(32), features, features, features, banked, lambda index, _: features[index]
-    ).known(torch.arange(32))
-    assert not looks.plain[:, 1].any()
-    assert looks.plain[:, 0].max() < fit_head(features, labels, 4)(features).amax(dim=1).min() / 10
+    # The images have nothing in common, so a held-out one gets the head's bias alone. That is 0 only while the classes
+    # stay equal in size, so each of the ten folds takes one image of each class.
+    features, labels, index = torch.eye(40), torch.arange(40) // 10, torch.arange(40)
+    network, banked = Checkpoint.load(tiny_checkpoint).network, torch.ones(40, dtype=torch.bool)
+    validation = CrossValidation(network, labels, index, features, features, features, banked, lambda i, _: features[i])
+    logit, neighbours = validation.known(index).plain[:, :2].T
+    assert logit == pytest.approx(0, abs=1e-4)
+    assert not neighbours.any()
+    assert fit_head(features, labels, 4)(features).amax(dim=1).min() > 3
 
 
 def test_a_timm_backbone_on_three_images_a_class(called, demo, tmp_path):
@@ -112,25 +116,40 @@ def test_real_unknowns_choose_the_share(called, parts, tiny_backbone, tmp_path):
     command = "train", "classifier", parts, "--out", tmp_path / "out", "--backbone", tiny_backbone, "--epochs", 1
     said = called(*command, "--classes", "gear,nut", "--unknown", parts / "screw", "--frame").err
     assert "Against your unknowns, the prompted pass adds" in said
+    checkpoint = Checkpoint.load(tmp_path / "out")
+    training, classifier = checkpoint.manifest["training"], checkpoint.decider()
+    assert digest(images.load(parts / "gear" / "0.png")) in training["image_digests"]
+    assert len(training["image_digests"]) == 24
+    stored = training["held_out_defects"][0]
+    (answer,) = classifier.classify([classifier.prepare(parts / "screw" / stored["image"])])
+    assert (stored["scores"]["score"] >= answer.threshold) == answer.known
     with pytest.raises(InputError, match="both known and unknown"):
         called(*command, "--unknown", parts / "screw")
 
 
-def test_pictures_of_one_part_are_held_out_together(called, parts, tiny_backbone, tmp_path):
-    for file in parts.glob("*/[0-7].png"):
-        (tmp_path / "in" / file.parent.name).mkdir(parents=True, exist_ok=True)
+@pytest.mark.parametrize("noise", [0, 2])
+def test_pictures_of_one_part_are_held_out_together(called, parts, tiny_backbone, write_image, tmp_path, noise):
+    rng = np.random.default_rng(0)
+    for file in sorted(parts.glob("*/[0-7].png")):
+        kind, pixels = file.parent.name, np.asarray(Image.open(file))
         for shot in range(6):
-            shutil.copy(file, tmp_path / "in" / file.parent.name / f"{file.parent.name}{file.stem}-{shot}.png")
+            again = rng.normal(pixels, noise).clip(0, 255).astype(np.uint8)
+            write_image(again, tmp_path / "in" / kind / f"{kind}{file.stem}-{shot}.png")
     command = "train", "classifier", tmp_path / "in", "--out", tmp_path / "out", "--backbone", tiny_backbone
-    accepted = []
-    for flags in ([], ["--parts", "^[^-]+"]):
-        called(*command, "--prompted-share", 0, *flags)
+
+    def train(*flags):
+        said = called(*command, "--prompted-share", 0, *flags).err
         classifier = Checkpoint.load(tmp_path / "out").decider()
         answers = classifier.classify([classifier.prepare(file) for file in parts.glob("*/[89].png")])
-        accepted.append(sum(answer.known for answer in answers))
-    assert accepted[0] < 7 <= accepted[1]
+        return sum(answer.known for answer in answers), "192 images seem to show" in said
+
+    each_alone, named, found = train("--parts", ".+"), train("--parts", "^[^-]+"), train()
+    assert each_alone[0] < 7 <= min(named[0], found[0])
+    assert (each_alone[1], named[1], found[1]) == (False, False, True)
     with pytest.raises(InputError, match="shows one part"):
         called(*command, "--parts", "^[a-z]+")
+    with pytest.raises(InputError, match="matches no file name"):
+        called(*command, "--parts", "^tile")
 
 
 def test_a_hundred_unbalanced_classes(tiny_backbone, write_image, tmp_path):
@@ -150,7 +169,7 @@ def test_a_hundred_unbalanced_classes(tiny_backbone, write_image, tmp_path):
 
 @pytest.fixture(params=["transformers", "timm"])
 def own_classifier(request, tmp_path):
-    """A folder, and the logits that its library gives to a picture."""
+    """A folder, its library's preprocessing of a picture, and its library's logits for that."""
     torch.manual_seed(0)
     if request.param == "timm":
         model = timm.create_model("resnet10t", num_classes=3).eval()
@@ -159,7 +178,7 @@ def own_classifier(request, tmp_path):
             model, tmp_path, model_config={"label_names": ["screw", "Nut", "gear"]}, safe_serialization=True
         )
         transform = timm.data.create_transform(**timm.data.resolve_data_config(model.pretrained_cfg))
-        return str(tmp_path), lambda image: model(transform(image)[None])[0]
+        return str(tmp_path), lambda image: transform(image)[None], model
     config = transformers.ConvNextConfig(
         hidden_sizes=[8] * 4, depths=[1] * 4, id2label={0: "screw", 1: "Nut", 2: "gear"}
     )
@@ -170,21 +189,28 @@ def own_classifier(request, tmp_path):
     torch.nn.init.normal_(model.classifier.weight)
     model.save_pretrained(tmp_path)
     processor.save_pretrained(tmp_path)
-    return str(tmp_path), lambda image: model(**processor(image, return_tensors="pt")).logits[0]
+    return str(tmp_path), lambda image: processor(image, return_tensors="pt")["pixel_values"], lambda x: model(x).logits
 
 
 def test_a_users_classifier_keeps_its_head_its_preprocessing_and_its_labels(own_classifier, parts, tmp_path):
-    folder, logits_of = own_classifier
+    folder, preprocess, logits_of = own_classifier
     training = Training(find_classes(parts, ["gear", "nut", "screw"]), ClassifierConfig(classifier=folder, share=0))
     with pytest.raises(InputError, match="gets most of these images wrong"):
         training.fit_base()  # It is untrained.
     training.config = replace(training.config, classifier=None)
     training.fit_base()
     training.calibrate().save(tmp_path / "out")
-    classifier = Checkpoint.load(tmp_path / "out").decider()
+    checkpoint = Checkpoint.load(tmp_path / "out")
+    classifier, normalise = checkpoint.decider(), checkpoint.network.normalise
     image = Image.open(parts / "gear" / "0.png").resize((203, 131))
     inputs = {"pixels": classifier.prepare(image)[None], "prompt": np.zeros(1, np.int32)}
-    assert classifier.run("classify", inputs)["logits"][0] == pytest.approx(logits_of(image).tolist()[::-1], abs=0.02)
+    # The library's resize rounds a few pixels the other way, by one grey level. Random weights turn that into 0.01
+    # of a logit, so the pixels and the network are each held to a bound of their own.
+    ours = normalise(torch.tensor(inputs["pixels"]))
+    grey_levels = ((ours - preprocess(image)) * normalise.deviation).abs()
+    assert grey_levels.max() < 1.01
+    assert grey_levels.mean() < 0.01
+    assert classifier.run("classify", inputs)["logits"][0] == pytest.approx(logits_of(ours)[0].tolist()[::-1], abs=1e-4)
 
 
 def test_folders_find_their_rows_by_name_or_else_in_order():

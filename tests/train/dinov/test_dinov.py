@@ -12,6 +12,7 @@ import transformers
 from looktwice.client import Client, InputError
 from looktwice.core.imaging import masks
 from looktwice.dataset.examples import make_request
+from looktwice.dataset.reading import read_product
 from looktwice.export.exporter import export
 from looktwice.serve import server
 from looktwice.train.checkpoint import Checkpoint
@@ -51,7 +52,8 @@ def trained(plant, tmp_path_factory):
     config = transformers.SwinConfig(embed_dim=16, depths=[1] * 4, num_heads=[1] * 4, window_size=2, drop_path_rate=0)
     transformers.SwinModel(config).save_pretrained(folder / "swin")
     config = replace(PRESETS["small"], backbone=str(folder / "swin"), shape=DinovShape(64, 64, 1, 2, 4, 64), steps=150)
-    train_segmenter([plant], folder / "checkpoint", replace(config, learning_rate=1.5e-3, batch=4, recompute=True), str)
+    config = replace(config, learning_rate=1.5e-3, batch=4, recompute=True)
+    train_segmenter({plant: read_product(plant)}, folder / "checkpoint", config, str)
     return folder / "checkpoint"
 
 
