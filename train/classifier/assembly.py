@@ -11,12 +11,17 @@ from .network import ClassifierShape, PromptedClassifier
 from .vgg import WIDTH, Vgg32
 
 
+def input_size(config: ClassifierConfig) -> int:
+    """The side of the pictures that the network will take."""
+    return config.size or (32 if config.scratch else pretrained.input_size(config.classifier or config.backbone))
+
+
 def assemble(
     config: ClassifierConfig, classes: Sequence[str], bank: int, neighbours: int
 ) -> tuple[PromptedClassifier, Preprocessing]:
     head, statistics = None, pretrained.IMAGENET
     if config.scratch:
-        backbone, preprocessing = Vgg32(), Preprocessing(config.size or 32)
+        backbone, preprocessing = Vgg32(), Preprocessing(input_size(config))
     elif config.classifier:
         backbone, head = backbones.load_classifier(config.classifier)
         preprocessing, statistics = (
@@ -25,7 +30,7 @@ def assemble(
         )
     else:
         backbone, statistics = backbones.load_backbone(config.backbone), pretrained.input_statistics(config.backbone)
-        preprocessing = Preprocessing(config.size or pretrained.input_size(config.backbone))
+        preprocessing = Preprocessing(input_size(config))
     shape = ClassifierShape(
         len(classes),
         preprocessing.size,

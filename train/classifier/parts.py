@@ -18,7 +18,7 @@ SPARED = 5  # One part in this many is never shown to the prompts, or to a base 
 # split's tiles and steel, and on CIFAR10 training images.
 SURE = 0.6
 LIKELY = 0.3
-COMMON = 0.1  # The share of the images that are sure repeats.
+COMMON = 0.06  # The share of the images that are sure repeats.
 SAME_PIXELS = 0.9  # For thumbnails, which stand in for features that have not been trained yet.
 
 
@@ -55,10 +55,16 @@ def find_parts(features: np.ndarray, labels: np.ndarray, digests: Sequence[str],
         return _group_by_class(features, labels, digests, SAME_PIXELS)
     sure = _group_by_class(features, labels, digests, SURE)
     repeats = len(set(digests)) - len(set(sure))
-    return _group_by_class(features, labels, digests, LIKELY, sure=False) if repeats >= COMMON * len(set(digests)) else sure
+    return (
+        _group_by_class(features, labels, digests, LIKELY, sure=False)
+        if repeats >= COMMON * len(set(digests))
+        else sure
+    )
 
 
-def _group_by_class(features: np.ndarray, labels: np.ndarray, digests: Sequence[str], likeness: float, sure: bool = True) -> list[int]:
+def _group_by_class(
+    features: np.ndarray, labels: np.ndarray, digests: Sequence[str], likeness: float, sure: bool = True
+) -> list[int]:
     """Exact copies are one part anyway, unless they are all that their class has."""
     first = np.arange(len(labels))
     for label in np.unique(labels):

@@ -18,11 +18,12 @@ from ...dataset.digests import digest
 from ...dataset.parts import PartOf, check_parts
 from ...evaluation import calibration
 from ..checkpoint import Checkpoint
+from ..common import frames
 from ..common.duplicates import describe_repeats
 from ..common.loop import ResumeState, loader_workers
 from ..common.torch_runner import best_device, mixed_precision
 from . import scoring
-from .assembly import assemble
+from .assembly import assemble, input_size
 from .base_models import train_base
 from .config import ClassifierConfig
 from .cross_validation import CrossValidation, Looks, fit_head
@@ -64,10 +65,13 @@ class Training:
             raise InputError(f"the share to accept must lie between 0 and 1, not {config.accept}")
         torch.manual_seed(config.seed)
         self.names, self.config, self.device = list(classes), config, best_device()
-        paths = [path for each in classes.values() for path in each]
-        check_parts(part_of, paths)
+        given = [path for each in classes.values() for path in each]
+        check_parts(part_of, given)
         self.named_parts = part_of is not str
-        self.digests, window = _read(paths, unknown)
+        digests, window = _read(given, unknown)
+        classes, self.frames = frames.of_classes(classes, window, input_size(config))
+        paths = [path for each in classes.values() for path in each]
+        self.digests = [digests[path] for path in paths]
         counts = torch.tensor([len(each) for each in classes.values()])
         self.labels = torch.repeat_interleave(counts).to(self.device)
         self.parts = Parts.of(map(part_of, paths), self.labels, self.names)
@@ -136,6 +140,7 @@ class Training:
             vote=0,
             doubt=None,
             threshold=0,
+            frames=self.frames,
         )
         trials, gain = [], None
         if config.paper:
@@ -243,12 +248,12 @@ class Training:
         return scoring.Passes(*map(np.concatenate, zip(*rows, strict=True)))
 
 
-def _read(paths: Sequence[Path], unknown: Sequence[Path]) -> tuple[list[str], images.Window | None]:
+def _read(paths: Sequence[Path], unknown: Sequence[Path]) -> tuple[dict[Path, str], images.Window | None]:
     """Read every image before the long work. Returns the known ones' digests, and the window of their levels."""
-    digests, ranges = [], []
+    digests, ranges = {}, []
     for path in track(paths, "Reading images"):
         pixels = _load(path)
-        digests.append(digest(pixels))
+        digests[path] = digest(pixels)
         ranges.append(images.level_range(pixels))
     for path in unknown:
         _load(path)

@@ -10,7 +10,7 @@ from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 
 LIKENESS = 0.65  # The mean correlation within a group. Chosen on the fitting split's products.
-CHANCE = 0.05  # The share of unrelated pictures that may be grouped.
+CHANCE = 0.1  # That an unrelated picture is as like some other as a group must be.
 SHRINKAGE = 10.0  # Mean variances added to each direction's before whitening.
 LARGEST_GROUP = 12  # More pictures that are alike show a variant of the product, or a camera position, and not a part.
 BLOCK = 2000  # Only this many neighbours in the list are compared, which bounds the time and the memory.

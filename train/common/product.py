@@ -11,7 +11,6 @@ from torch.nn import functional
 
 from ...core.errors import InputError
 from ...core.imaging import images, levels, masks
-from ...core.imaging.frame_checks import Exposure
 from ...core.imaging.tiling import Grid, choose_scale
 from ...core.inspection.encoding import EncodedImage
 from ...core.inspection.settings import UNKNOWN, Controls
@@ -22,7 +21,7 @@ from ...dataset.digests import digest
 from ...dataset.parts import PartOf
 from ...dataset.reading import read_product
 from ...dataset.samples import Sample
-from . import duplicates
+from . import duplicates, frames
 
 BOX_TO_DEFECT = 3  # A box is taken to be this many times as thick as the defect in it.
 DESCRIPTOR_GRID = 4  # Features are averaged over this many cells a side, to find repeated pictures by.
@@ -61,7 +60,7 @@ class Product:
                 scales[name].append(choose_scale(size, thickness))
         self.window = levels.choose_window(ranges)
         self.scale = max(map(statistics.median_high, scales.values()))
-        self.exposure = self._check_exposures()
+        self.frames = frames.of_product(self.samples, self.window)
 
     def join_repeats(self, run: Run) -> None:
         """Make one part of the pictures that seem, by their features, to show one. Says so if there are any."""
@@ -94,20 +93,3 @@ class Product:
         for name, mask in marks.items():
             cover[self.defects.index(name)] = grid.cover(mask)
         return cover
-
-    def _check_exposures(self) -> Exposure:
-        """One black frame among the good images would teach that a dead lamp is normal."""
-        exposures = {}
-        for sample in self.samples:
-            pixels, marks = sample.load()
-            skip = masks.union(marks.values()) if marks else None
-            with images.naming(sample.path):
-                exposures[sample] = Exposure.of(images.to_rgb(pixels, self.window), skip)
-        typical = Exposure.summary(exposures.values(), statistics.median, statistics.median)
-        usable = []
-        for sample, exposure in exposures.items():
-            if not (fault := typical.fault(exposure)):
-                usable.append(exposure)
-            elif not sample.defects:
-                raise InputError(f"{sample.path} is {fault} next to the product's other images: remove it")
-        return Exposure.summary([typical, *usable])

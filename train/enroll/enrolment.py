@@ -90,6 +90,7 @@ class Enrolment:
 
         learned = learn(list(examples.values()))
         named, largest_median_distance = self._standardise(learned, examples)
+        named = self._centre_named(learned, named)
         self.network.probe = learned.probe
         self.runner = CachingRunner(self.network, self.cache)
         prompts, offset = self._prompt_trained(named)
@@ -108,7 +109,7 @@ class Enrolment:
             scale=product.scale,
             thresholds=chosen,
             calibrated=bool(calibrated),
-            exposure=product.exposure,
+            frames=product.frames,
             largest_median_distance=largest_median_distance,
             controls=config.controls,
             prompts=prompts,
@@ -192,7 +193,7 @@ class Enrolment:
             return sample.load()[1][name]
         maps = enrolled.score_maps(self.product.encoded(self.runner, sample), self.config.controls)
         probabilities = instances.sigmoid(maps.logits[self.names.index(name)]) * maps.watched
-        return pool(probabilities >= weak_labels.LIKELY * probabilities.max(), maps.encoded.grid.size) > 0
+        return pool(probabilities >= probabilities.max() / 2, maps.encoded.grid.size) > 0
 
     def _examples(self, samples: Sequence[Sample], held_out_parts: set[str]) -> TrainingSamples:
         product = self.product
@@ -263,6 +264,17 @@ class Enrolment:
         offset = -novelty.centre / novelty.width - yield_budget.DEFAULT_WIDTHS
         learned.probe.novelty_line.copy_(torch.tensor([slope, offset]))
         return named, slope * max(STRANGER * max(typical), LEAST_STRANGE) + offset
+
+    def _centre_named(self, learned: Learned, named: yield_budget.Spread) -> yield_budget.Spread:
+        """Bring two widths above normal to a probability of 0.5, in so far as the defects have no masks.
+
+        Such images teach nothing that is normal, so good parts score high, and a threshold would round to 1.
+        """
+        unlocated = [bool(names) for sample, names in self.product.unlocated.items() if sample.defects]
+        share = sum(unlocated) / max(1, len(unlocated))
+        shift = share * max(0.0, named.centre + 2 * named.width)
+        learned.probe.lower_named(shift)
+        return replace(named, centre=named.centre - shift)
 
     @torch.no_grad()
     def _rotated_novelty(self, learned: Learned, sample: Sample, example: TrainingSample) -> float:

@@ -15,14 +15,13 @@ from ..common.loop import minimise
 from ..common.splits import FOLDS
 from ..common.torch_runner import mixed_precision
 from . import weak_labels
-from .probe import REPEATS, Probe, distances
+from .probe import REPEATS, TEMPERATURE, Probe, distances
 from .rows import NO_BAG, NORMAL, Bag, Rows, TrainingSample, gather_rows, own_patches, tile_features
 
 BANK = 8192  # However many images there are, so a request's cost is bounded.
 CANDIDATES = 60_000
 STEPS = 600
 SEARCH_STEPS = 200  # For the perceptrons that only locate weakly labelled defects.
-SEARCH_ROUNDS = 2
 DROPOUT = 0.2
 CHUNK = 4096
 
@@ -109,14 +108,13 @@ def _locate_defects(probe: Probe, rows: Rows, bags: Sequence[Sequence[Bag]]) -> 
     A perceptron would confirm whatever it was told of its own images, so a bag is scored by the one that never saw it.
     """
     weak_labels.choose_by_novelty(rows, bags)
-    for _ in range(SEARCH_ROUNDS):
-        _fit_members(probe, rows, SEARCH_STEPS)
-        logits = torch.zeros(rows.targets.shape)
-        for fold, member in enumerate(probe.members):
-            unseen = (rows.bags != NO_BAG) & (rows.folds.clamp(min=0) == fold)
-            logits[unseen] = _score_all(probe, member, rows.inputs, unseen.nonzero()[:, 0])
-        weak_labels.choose_by_logits(rows, bags, logits)
-        probe.reset_members()
+    _fit_members(probe, rows, SEARCH_STEPS)
+    logits = torch.zeros(rows.targets.shape)
+    for fold, member in enumerate(probe.members):
+        unseen = (rows.bags != NO_BAG) & (rows.folds.clamp(min=0) == fold)
+        logits[unseen] = _score_all(probe, member, rows.inputs, unseen.nonzero()[:, 0])
+    weak_labels.choose_by_probability(rows, bags, torch.sigmoid(logits / TEMPERATURE))
+    probe.reset_members()
 
 
 def _fit_members(probe: Probe, rows: Rows, steps: int) -> None:

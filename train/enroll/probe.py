@@ -60,6 +60,12 @@ class Probe(nn.Module):
             if isinstance(layer, nn.Linear):
                 layer.reset_parameters()
 
+    def lower_named(self, logits: float) -> None:
+        """Subtract this from every named defect's logit."""
+        for name, parameter in self.members.named_parameters():
+            if name.endswith(".2.bias"):
+                parameter.data -= TEMPERATURE * logits
+
     def add_exceptions(self, patches: torch.Tensor, relief: torch.Tensor) -> None:
         """From now on, lower every logit of a patch that is like one of `patches` [n, width] by its `relief` [n]."""
         device = self.bank.device

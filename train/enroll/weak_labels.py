@@ -9,13 +9,15 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 import cv2
 import numpy as np
 import torch
+from torch.nn import functional
 
 from ...dataset.names import UNNAMED
 from ...dataset.samples import Sample
 from .rows import NORMAL, UNUSED, Bag, Rows
 
-NOVEL = 0.8  # At first, a patch is taken if its novelty rises this share of the way from normal to its bag's peak.
-LIKELY = 0.5  # Later, if its probability is this share of its bag's highest.
+# A patch is taken if it reaches this share of the best in its bag. Most of a box is defect, and little of an image is.
+IMAGE_SHARE = 0.75
+BOX_SHARE = 0.5
 INSIDE = 0.5  # A patch is in a box if the box covers this share of the most that it covers of any.
 
 
@@ -50,30 +52,35 @@ def _boxes(cover: np.ndarray) -> Iterator[np.ndarray]:
 
 def choose_by_novelty(rows: Rows, bags: Sequence[Sequence[Bag]]) -> None:
     """The first guess: a defect is what lies furthest from the normal patches."""
+    rise = _rise(rows)
+    _choose(rows, bags, lambda _, members: rise[members])
+
+
+def choose_by_probability(rows: Rows, bags: Sequence[Sequence[Bag]], probabilities: torch.Tensor) -> None:
+    """The second guess. `probabilities` [rows, defects] come from perceptrons that have not trained on those rows."""
+    rise = _rise(rows)
+
+    def score(bag: Bag, members: torch.Tensor) -> torch.Tensor:
+        possible = torch.from_numpy(bag.target != 0)
+        probability = probabilities[members][:, possible].amax(dim=1)
+        # Defective images often share more than their defect, such as wear or the day's lighting. Left to themselves
+        # the perceptrons drift to that, so a patch of a whole image must stay novel too.
+        return probability if bag.boxed else probability * rise[members]
+
+    _choose(rows, bags, score)
+
+
+def _rise(rows: Rows) -> torch.Tensor:
+    """How far each row's novelty is over that of a typical normal patch. Under it, only the order is kept."""
     usual = rows.novelty[rows.weights == NORMAL].median()
-
-    def is_novel(_: Bag, members: torch.Tensor) -> torch.Tensor:
-        novelty = rows.novelty[members]
-        peak = novelty.max()
-        return novelty >= peak - (1 - NOVEL) * (peak - usual).abs()
-
-    _choose(rows, bags, is_novel)
+    return functional.softplus(rows.novelty - usual, beta=100)
 
 
-def choose_by_logits(rows: Rows, bags: Sequence[Sequence[Bag]], logits: torch.Tensor) -> None:
-    """`logits` [rows, defects] come from perceptrons that have not trained on those rows."""
-
-    def is_likely(bag: Bag, members: torch.Tensor) -> torch.Tensor:
-        probability = logits[members][:, torch.from_numpy(bag.target != 0)].amax(dim=1).sigmoid()
-        return probability >= LIKELY * probability.max()
-
-    _choose(rows, bags, is_likely)
-
-
-def _choose(rows: Rows, bags: Sequence[Sequence[Bag]], pick: Callable[[Bag, torch.Tensor], torch.Tensor]) -> None:
-    """Make positives of the rows that `pick` takes from each bag. Each image weighs alike, as it does with masks."""
-    shares = [(bag, 1 / len(of_image)) for of_image in bags for bag in of_image]
-    for number, (bag, share) in enumerate(shares):
+def _choose(rows: Rows, bags: Sequence[Sequence[Bag]], score: Callable[[Bag, torch.Tensor], torch.Tensor]) -> None:
+    """Make positives of the rows of each bag that `score` highest. Each image weighs alike, as it does with masks."""
+    weighted = [(bag, 1 / len(of_image)) for of_image in bags for bag in of_image]
+    for number, (bag, weight) in enumerate(weighted):
         members = (rows.bags == number).nonzero()[:, 0]
-        taken = pick(bag, members)
-        rows.weights[members] = torch.where(taken, share / taken.sum(), UNUSED)
+        scores = score(bag, members)
+        taken = scores >= (BOX_SHARE if bag.boxed else IMAGE_SHARE) * scores.max()
+        rows.weights[members] = torch.where(taken, weight / taken.sum(), UNUSED)
