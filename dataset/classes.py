@@ -9,7 +9,7 @@ from typing import Any
 from ..core.errors import InputError
 from ..core.imaging import folders
 from . import names
-from .copies import group_copies
+from .duplicates import group_copies
 from .notes import Notes, count_lines
 from .splits import chosen_splits
 

@@ -9,10 +9,10 @@ from ..core.store import manifest
 from ..core.store.scratch import scratch_folder
 from . import formats, names
 from .classes import ClassFolders, list_classes, refuse_shared_images
-from .copying import Copier
 from .formats import class_folders
 from .reading import Dataset, ReadOptions, read_dataset
 from .samples import Sample
+from .writing import Copier
 
 OWN_LAYOUT = class_folders.FORMAT.name
 

@@ -1,5 +1,6 @@
 """What annotations mean. The rule: no image is good merely because its label was lost."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -78,10 +79,11 @@ def _defect_names(source: Source, annotations: Sequence[Annotation]) -> dict[str
     for label, _ in (drawn + tagged).most_common():
         if not names.is_defect(label):
             continue
-        key = names.fold(label.strip())
+        spelling = unicodedata.normalize("NFC", label.strip())
+        key = names.fold(spelling)
         is_unnamed = key in ("", UNKNOWN) or (names.is_unnamed(label) and label not in drawn)
-        rename[label] = names.UNNAMED if is_unnamed else spellings.setdefault(key, label.strip())
-        if rename[label] != label and not names.is_unnamed(label):
+        rename[label] = names.UNNAMED if is_unnamed else spellings.setdefault(key, spelling)
+        if rename[label] != unicodedata.normalize("NFC", label) and not names.is_unnamed(label):
             source.notes.add("Labels read under another name", f"{label!r} as {rename[label]!r}")
     return rename
 

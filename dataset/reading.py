@@ -9,7 +9,7 @@ from typing import Any, Literal
 from ..core.errors import InputError
 from ..core.imaging import folders
 from . import formats, labels, mask_matching, names
-from .copies import merge_copies
+from .duplicates import merge_copies
 from .formats import Annotation, Format, class_folders
 from .names import GOOD
 from .notes import Notes, count_lines
@@ -35,6 +35,7 @@ class Dataset:
     format: Format
     samples: list[Sample]
     notes: Notes
+    layout: str | None = None
 
     def summary(self) -> dict[str, Any]:
         """What `info --json` prints."""
@@ -59,7 +60,7 @@ class Dataset:
         for name in summary["classes"]:
             kinds = {"with boxes": summary["boxed"].get(name), "with nothing drawn": summary["unmarked"].get(name)}
             details[name] = ", ".join(f"{count} {kind}" for kind, count in kinds.items() if count)
-        lines = count_lines(self.path, self.format.title, len(self.samples), summary["classes"], details)
+        lines = count_lines(self.path, self.layout or self.format.title, len(self.samples), summary["classes"], details)
         splits = ", ".join(f"{split} {count}" for split, count in summary["splits"].items())
         if len(summary["splits"]) > 1 and "test" in summary["splits"]:
             lines.append(f"Splits read, the test split among them (choose with --split): {splits}")
@@ -99,7 +100,7 @@ def read_dataset(path: Path, options: ReadOptions | None = None) -> Dataset:
         samples.sort(key=lambda sample: sample.path)
     if not samples:
         raise InputError(". ".join([f"{path} holds no usable images", *source.notes.lines()]))
-    return Dataset(path, chosen, merge_copies(samples, source.notes), source.notes)
+    return Dataset(path, chosen, merge_copies(samples, source.notes), source.notes, source.layout)
 
 
 def _choose_format(source: Source) -> tuple[Format, list[Path]]:

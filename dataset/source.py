@@ -40,6 +40,7 @@ class Source:
         else:
             self.root = path.parent
         self.notes = Notes(self.root)
+        self.layout: str | None = None  # A format that has several layouts says here which one it found.
 
     @cached_property
     def pictures(self) -> list[Path]:

@@ -3,7 +3,7 @@
 import io
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -12,13 +12,13 @@ import numpy as np
 from PIL import Image, PngImagePlugin
 
 from ...core.errors import InputError
-from ...core.imaging import images, masks
+from ...core.imaging import folders, images, masks
 from .. import files, mask_labels, mask_matching, names, shapes
-from ..copying import Copier
 from ..digests import digest
 from ..samples import Sample
 from ..shapes import Rectangle, Shape, Size
 from ..source import Source
+from ..writing import Copier
 from . import Annotation, Format, Rank, labelme
 
 BOXES = "looktwice boxes"  # The key of the text in a PNG mask that lists the boxes that it was drawn from.
@@ -36,6 +36,7 @@ def find(source: Source) -> list[Path]:
 def read(source: Source, paths: list[Path]) -> Iterator[Annotation]:
     matched = mask_matching.match(source, paths)
     by_folder = _sort(source, mask_matching.images_beside(source, paths), has_masks=bool(paths))
+    source.layout = _layout(source, by_folder)
     for folder, in_folder in by_folder.items():
         marked = {image: matched[image] for image in in_folder if image in matched}
         if names.is_good(folder):
@@ -52,6 +53,17 @@ def read(source: Source, paths: list[Path]) -> Iterator[Annotation]:
             source.notes.add("Defective with no mask, though others of their defect have one", *unmarked)
         yield from (Annotation(image, tags=[defect]) for image in unmarked)
         yield from _read_marked(source, defect, marked)
+
+
+def _layout(source: Source, class_names: Iterable[str]) -> str | None:
+    top = {folder.name.casefold() for folder in folders.subfolders(source.root)}
+    if "images" in top:
+        return "looktwice's own layout"
+    if {"test", "ground_truth"} <= top:
+        return "MVTec AD's layout"
+    if (source.root / "Data" / "Images").is_dir():
+        return "VisA's layout"
+    return "OK and NG folders" if any(map(names.is_bad, class_names)) else None
 
 
 def _sort(source: Source, found: Sequence[Path], has_masks: bool) -> dict[str, list[Path]]:
@@ -144,7 +156,7 @@ def _shapes(source: Source, defect: str, path: Path, size: Size) -> list[Shape]:
 
 
 def _stored_boxes(defect: str, data: bytes, mask: np.ndarray) -> list[Shape]:
-    """The shapes that `write` drew this mask from. None, if someone has painted on it since."""
+    """The shapes that `write` drew this mask from. Nothing, if someone has painted on it since."""
     size = mask.shape[0], mask.shape[1]
     with suppress(KeyError, TypeError, ValueError):
         stored = json.loads(Image.open(io.BytesIO(data)).info[BOXES])

@@ -12,11 +12,11 @@ import numpy as np
 from ...core.errors import InputError
 from ...core.store.manifest import replace_file
 from .. import files, names, shapes
-from ..copying import Copier, copied, shapes_to_write
 from ..notes import some
 from ..samples import Sample
 from ..shapes import Rectangle, Shape, Size
 from ..source import Source
+from ..writing import Copier, copied, shapes_to_write
 from . import Annotation, Format, Rank
 
 

@@ -16,10 +16,10 @@ from ...core.errors import InputError
 from ...core.imaging import images, masks
 from ...core.store.manifest import replace_file
 from .. import files, names, shapes
-from ..copying import Copier, copied, shapes_to_write
 from ..samples import Sample
 from ..shapes import Rectangle, Shape, Size
 from ..source import Source
+from ..writing import Copier, copied, shapes_to_write
 from . import Annotation, Format
 
 STROKE = 5  # Pixels, for the shapes that have no area.

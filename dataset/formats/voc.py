@@ -10,12 +10,13 @@ from xml.etree.ElementTree import Element, SubElement
 from ...core.errors import InputError
 from ...core.imaging import images
 from .. import files, mask_labels, mask_matching, shapes
-from ..copying import Copier, shapes_to_write
 from ..samples import Sample
 from ..shapes import Rectangle, Shape, Size
 from ..source import Source
+from ..writing import Copier, shapes_to_write
 from . import Annotation, Format
 
+GEOMETRY = ("bndbox", "robndbox", "polygon", "box", "xmin")
 OPENING_TAG = re.compile(rb"<(\w+:)?annotation[\s>/]", re.IGNORECASE)
 
 
@@ -65,6 +66,8 @@ def _parse(path: Path) -> Element:
         element.tag = element.tag.rpartition("}")[2].lower()
     if document.tag != "annotation":
         raise InputError(f"{path} is not a Pascal VOC file: it does not start with <annotation>")
+    if document.find(".//object") is None and any(each.tag in GEOMETRY for each in document.iter()):
+        raise InputError(f"{path} is not a Pascal VOC file: it has shapes that are in no <object>")
     return document
 
 

@@ -12,10 +12,10 @@ import yaml
 from ...core.errors import InputError
 from ...core.imaging import images
 from .. import files, names, shapes
-from ..copying import Copier, shapes_to_write
 from ..samples import Sample
 from ..shapes import Rectangle, Shape, Size
 from ..source import Source
+from ..writing import Copier, shapes_to_write
 from . import Annotation, Format
 
 NAME_FILES = ("data.yaml", "data.yml", "dataset.yaml", "dataset.yml", "classes.txt", "obj.names", "_darknet.labels")

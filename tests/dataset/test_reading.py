@@ -117,7 +117,7 @@ CASES = {
         | pictures("test/good/", ["g1"])
         | {f"test/{box[0]}/{stem}.png": picture(stem) for stem, box in BOXES.items()}
         | {f"ground_truth/{box[0]}/{stem}_mask.png": mask_of(stem) for stem, box in BOXES.items()},
-        says="train 1, test 4",
+        says="(?s)MVTec AD.*train 1, test 4",
     ),
     "MVTec LOCO": Case(
         pictures("validation/good/", GOOD)
@@ -354,6 +354,11 @@ CASES = {
     ),
     "VOC, an object with no box": refused(
         voc_folder(lambda stem: voc(stem, inside="<object><name>dent</name></object>")), "object 1: it has neither"
+    ),
+    "VOC, a box in no object": refused(voc_folder(lambda stem: voc(stem).replace("object", "defect")), "no <object>"),
+    "VOC, accents as macOS writes them": Case(
+        voc_folder(lambda stem: voc(stem).replace("dent", "Beule a\u0308").replace("stain", "Beule ä")),
+        product("Beule ä"),
     ),
     "VOC, cut short": refused(voc_folder(lambda stem: voc(stem)[:-5]), r"d0\.xml is not valid XML"),
     "VOC, a file missing": refused(without(voc_folder(), "Annotations/d0.xml"), "neither marked nor"),
