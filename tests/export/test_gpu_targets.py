@@ -14,10 +14,10 @@ from looktwice.client import Embedded
 from looktwice.core.errors import InputError
 from looktwice.core.imaging import masks
 from looktwice.core.runtime.cuda_runner import CudaRunner
-from looktwice.core.store import manifest
+from looktwice.core.store import ensembles, manifest
 from looktwice.core.store.repository import open_release
 from looktwice.dataset.synthetic import drawings
-from looktwice.export import configs, engines, parity, releases, tracing
+from looktwice.export import engines, parity, releases, tracing
 from looktwice.serve import server
 from looktwice.train.checkpoint import Checkpoint
 
@@ -50,7 +50,7 @@ def test_graphs_keep_to_tensorrts_limits_and_name_no_path(exported):
 
 @pytest.mark.parametrize(("name", "graph"), [("classify", "classify"), ("plates", "encode")])
 def test_fp16_was_accepted_on_the_users_images(exported, name, graph):
-    decide = releases.current(exported, name)
+    decide = ensembles.current(exported, name)
     release, file = manifest.read(decide, "release"), decide.with_suffix(f".{graph}") / "1" / "model.onnx"
     assert release["precision"] == "fp16"
     assert all(0 < check["difference"] < check["limit"] / 2 for check in release["parity"]["own_images"].values())
@@ -59,12 +59,12 @@ def test_fp16_was_accepted_on_the_users_images(exported, name, graph):
 
 
 def test_configs_put_graphs_on_the_gpu_and_warm_them_up_within_their_profiles(exported):
-    for name in releases.names(exported):
-        decide = releases.current(exported, name)
+    for name in ensembles.names(exported):
+        decide = ensembles.current(exported, name)
         release = manifest.read(decide, "release")
         for graph in release["graphs"]:
-            config = configs.read(decide.with_suffix(f".{graph}"))
-            assert config.instance_group[0].kind == configs.protobuf.ModelInstanceGroup.KIND_GPU
+            config = ensembles.read_config(decide.with_suffix(f".{graph}"))
+            assert config.instance_group[0].kind == ensembles.protobuf.ModelInstanceGroup.KIND_GPU
             assert config.parameters["cudnn_conv_algo_search"].string_value == "1"
             for tensor, (least, usual, largest) in release["profiles"].get(graph, {}).items():
                 for shape in (usual, config.model_warmup[0].inputs[tensor].dims):
@@ -98,15 +98,15 @@ def test_new_defects_keep_the_name_of_the_engine(released, tmp_path):
 
 def test_a_plan_takes_over_in_a_clone_and_leaves_the_original(tiny, tmp_path):
     (tmp_path / "built.plan").write_bytes(b"an engine")
-    original = releases.current(tiny, "classify")
+    original = ensembles.current(tiny, "classify")
     with releases.changing(tiny) as staging:
         step = releases.clone(original, staging)[0].with_suffix(".classify")
         engines.use_plan(step, tmp_path / "built.plan")
-        assert (configs.read(step).platform, (step / "1" / "model.plan").read_bytes()) == (
+        assert (ensembles.read_config(step).platform, (step / "1" / "model.plan").read_bytes()) == (
             "tensorrt_plan",
             b"an engine",
         )
-    assert configs.read(original.with_suffix(".classify")).backend == "onnxruntime"
+    assert ensembles.read_config(original.with_suffix(".classify")).backend == "onnxruntime"
 
 
 def test_the_engine_builder_that_the_repository_carries_needs_no_torch(exported):
@@ -119,7 +119,7 @@ def test_the_engine_builder_that_the_repository_carries_needs_no_torch(exported)
 @needs_cuda
 @pytest.mark.parametrize("name", ["classify", "plates"])
 def test_embedded_passes_parity_on_cuda(exported, name):
-    decider = open_release(decide := releases.current(exported, name))
+    decider = open_release(decide := ensembles.current(exported, name))
     assert isinstance(decider.run, CudaRunner)
     parity.check(decide, decider)
 
