@@ -87,6 +87,8 @@ def _separate(path: Path, size: Size, legend: Mapping[Value, str]) -> dict[Value
     found: dict[Value | None, np.ndarray] = {}
     if masks.has_void([value for value in by_value if isinstance(value, int)]):
         found[None] = by_value.pop(masks.VOID)
+    elif masks.VOID_COLOUR in by_value and len(by_value) > 2:
+        found[None] = by_value.pop(masks.VOID_COLOUR)
     if not by_value:
         return {WHITE: marked}
     if _is_soft_edge(by_value):

@@ -29,6 +29,7 @@ MaskSource = images.Source | Box
 MOST_MARKED = 0.9
 MOST_LABELS = 32  # Index masks number their classes from 1, so levels up to this one are labels and not shades.
 VOID = 255  # Beside such labels, Pascal VOC's level for a pixel that belongs to no class.
+VOID_COLOUR = (224, 224, 192)  # Its colour in VOC's palette.
 
 
 def load(source: MaskSource, size: tuple[int, int]) -> np.ndarray:
@@ -53,9 +54,10 @@ def check(mask: np.ndarray, size: tuple[int, int]) -> None:
 
 
 def _surrounds(mask: np.ndarray) -> bool:
-    """Whether it marks most of the image and nearly all of its frame, as a background does and a defect does not."""
+    """Whether it marks much of the image and nearly all of its frame, as a background does and a defect does not."""
     sides = mask[0], mask[-1], mask[:, 0], mask[:, -1]
-    return bool(mask.mean() > 0.5 and np.mean([side.mean() for side in sides]) > 0.8)
+    area, frame = mask.mean(), np.mean([side.mean() for side in sides])
+    return bool((area > 0.5 and frame > 0.8) or (area > 0.2 and frame > 0.98))
 
 
 def decode(source: images.Source) -> np.ndarray:
@@ -122,7 +124,13 @@ def _brightness(pixels: np.ndarray) -> np.ndarray:
         return pixels[..., -1]
     if has_alpha and not pixels[..., -1].any() and (pixels == pixels[0, 0]).all():  # A layer that was never painted.
         return pixels[..., -1]
-    return np.maximum.reduce([pixels[..., channel] for channel in range(pixels.shape[2] - has_alpha)])
+    channels = [pixels[..., channel] for channel in range(pixels.shape[2] - has_alpha)]
+    brightest = np.maximum.reduce(channels)
+    if len(channels) == 3:
+        is_void = np.logical_and.reduce([each == level for each, level in zip(channels, VOID_COLOUR, strict=True)])
+        if is_void.any() and brightest[~is_void].any():
+            brightest[is_void] = 0
+    return brightest
 
 
 def encode(mask: np.ndarray) -> bytes:

@@ -92,6 +92,12 @@ CASES = {
     ),
     "own, a mask misnamed": refused(own() | {"masks/dent/dl.png": mask_of("d1")}, r"dl\.png is the mask of no image"),
     "own, a mask under another defect": refused(own() | {"masks/stain/d0.png": mask_of("d0")}, "mask of no image"),
+    "own, a void border in colour": Case(own(lambda stem: palette(voided(stem)).convert("RGB"))),
+    "own, a large defect in black": refused(own(lambda stem: ~region(10, 10, 140, 80) * np.uint8(255)), "inverted"),
+    "own, a large defect in white": Case(
+        own(lambda stem: region(0, 0, 130, 100) * np.uint8(255)),
+        {stem: dict.fromkeys(marks, region(0, 0, 130, 100)) for stem, marks in product().items()},
+    ),
     "own, an empty mask": refused(own() | {"masks/dent/d0.png": mask_of("g0")}, r"d0\.png: the mask is empty"),
     "own, a mask of another size": refused(own() | {"masks/dent/d0.png": mask_of("d0")[:90]}, "is 160 x 90 but"),
     "own, empty masks for good images": Case(own() | {"masks/good/g0.png": mask_of("g0")}),
@@ -163,6 +169,9 @@ CASES = {
     "flat, with indices": Case(flat(indices), NUMBERED),
     "flat, with a black palette": Case(flat(lambda stem: palette(indices(stem), [(0, 0, 0)] * 3)), NUMBERED),
     "flat, with a void border": Case(flat(lambda stem: palette(voided(stem))), NUMBERED, says="void regions"),
+    "flat, with a void border in colour": Case(
+        flat(lambda stem: palette(voided(stem))) | {"labelmap.txt": CVAT_LEGEND}, says="void regions"
+    ),
     "flat, with names from 1": Case(flat(indices) | {"classes.txt": "dent\nstain\n"}),
     "flat, with names from 0": Case(flat(indices) | {"class_names.txt": "_background_\ndent\nstain"}),
     "flat, with two classes in one mask": Case(
