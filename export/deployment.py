@@ -1,6 +1,7 @@
 """Write a repository's `deploy` folder: what it takes to serve it in NVIDIA's container."""
 
 import hashlib
+import os
 import shutil
 import sys
 from contextlib import suppress
@@ -17,19 +18,23 @@ FOLDER = "deploy"
 TEMPLATES = Path(__file__).with_name(FOLDER)
 # What the supervisor and `engines` import. They run in the image, where looktwice is not installed.
 PACKAGES = ("cli", "client", "core", "dataset", "export", "model_repository", "serve")
+IMAGE_USER = 1000
 
 
 def write(repository: Path) -> None:
     """A file that the user has edited is left as it is. If ours has changed since, it is put beside it as NAME.new."""
     folder = repository / FOLDER
     folder.mkdir(exist_ok=True)
-    (repository / servers.FOLDER).mkdir(exist_ok=True)  # Or Docker would make it, for root alone.
     targets = _targets(repository)
-    needs = {"gpu": any(each.gpu for each in targets), "tensorrt": any(each.engines for each in targets)}
+    values = {
+        "gpu": any(target.gpu for target in targets),
+        "tensorrt": any(target.engines for target in targets),
+        "user": _server_user(repository),
+    }
     digests = manifest.read(repository, "repository").get(FOLDER, {})  # Of each file, as we last wrote it.
     templates = Environment(loader=FileSystemLoader(TEMPLATES), trim_blocks=True, keep_trailing_newline=True)
     for name in templates.list_templates(filter_func=lambda name: "__pycache__" not in name):
-        content = templates.get_template(name).render(needs).encode()
+        content = templates.get_template(name).render(values).encode()
         file = folder / name.removesuffix(".jinja")
         is_edited = file.exists() and _digest(file.read_bytes()) not in (digests.get(file.name), _digest(content))
         if not is_edited:
@@ -51,6 +56,19 @@ def _targets(repository: Path) -> list[Target]:
         with suppress(InputError):  # One damaged model must not fail the export of another.
             targets.append(find_target(manifest.read(ensembles.current(repository, name), "release")["target"]))
     return targets
+
+
+def _server_user(repository: Path) -> str:
+    """Make the one folder that the container writes to, and return its owner as UID:GID. That is never root."""
+    folder = repository / servers.FOLDER
+    folder.mkdir(exist_ok=True)
+    status = folder.stat()
+    if status.st_uid:
+        return f"{status.st_uid}:{status.st_gid}"
+    if os.name == "posix":
+        with suppress(OSError):  # The server then says that it cannot write there.
+            os.chown(folder, IMAGE_USER, IMAGE_USER)
+    return f"{IMAGE_USER}:{IMAGE_USER}"
 
 
 def _digest(content: bytes) -> str:

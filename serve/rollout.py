@@ -19,7 +19,7 @@ from .checks import AnswerCheck, IdleProbe
 from .live_folder import LiveFolder
 from .triton import Triton, TritonFailure
 
-LOAD_SECONDS = 600
+LOAD_SECONDS = 300
 RETRY_SECONDS = 60  # How often a model with no usable release is tried again.
 STRIKES = 2  # A release is refused once Triton, or one of its own steps, has failed this often during its trial.
 
@@ -56,6 +56,8 @@ def choices(repository: Path, name: str, history: History) -> Iterator[Path]:
 
 
 class Rollout:
+    """Its methods raise `TritonFailure` when Triton must be started again. The next Triton gets a new `Rollout`."""
+
     def __init__(
         self,
         repository: Path,
@@ -147,7 +149,10 @@ class Rollout:
         self._say(f"{name}: serving release {release.partition('.')[2]}{instead}", routine=not instead)
 
     def _admit(self, decide: Path, needs_engines: bool) -> bool:
-        """Whether a release may serve. It is tried the first time that this is asked."""
+        """Whether a release may serve. It is tried the first time that this is asked.
+
+        A new release must load with its engines. One that is already in service may do without, if they are stale.
+        """
         release = decide.stem
         if release not in self.verdicts:
             reason = self._try(decide, engines=True)
@@ -185,10 +190,14 @@ class Rollout:
     def _load_and_check(self, decide: Path, engines: bool) -> None:
         steps = self._folder.add(decide, engines)
         errors, api = self._triton.load_errors, self._triton.api
-        if not self._wait_until(lambda: any(map(errors.get, steps)) or all(map(api.is_loaded, steps)), LOAD_SECONDS):
+
+        def has_finished() -> bool:
+            return any(step in errors for step in steps) or all(api.is_loaded(step) for step in steps)
+
+        if not self._wait_until(has_finished, LOAD_SECONDS):
             raise TritonFailure(f"Triton has not loaded {decide.stem} in {LOAD_SECONDS} s")
-        for step in filter(errors.get, steps):
-            raise ModelError(f"Triton cannot load {step}: {errors[step]}")
+        if failed := [step for step in steps if step in errors]:
+            raise ModelError(f"Triton cannot load {failed[0]}: {errors[failed[0]]}")
         if self._check_answers:
             check = AnswerCheck(self._folder.decide_step(decide.stem), api)
             self._wait_until(check.is_done, float("inf"))

@@ -29,7 +29,7 @@ def workspace() -> Iterator[Path]:
     """A new folder with a plain path. Whatever killed servers of this user have left behind is removed first."""
     _clear_abandoned()
     folder = _parent() / f"{PREFIX}{secrets.token_hex(8)}"
-    with FileLock(SHARED_MEMORY / f"{folder.name}.lock"):
+    with FileLock(SHARED_MEMORY / f"{folder.name}.lock", thread_local=False):
         folder.mkdir(mode=0o700)
         descriptor = os.open(folder, os.O_RDONLY)
         try:

@@ -70,3 +70,10 @@ try:
 finally:
     container.terminate()
 assert container.wait(300) == 0
+
+# The same image builds the engines. Their own libraries are imported only once there is something to build.
+for name in ("pyyaml", "rich", "typer"):
+    install(Requirement(name))
+engines = [python, "-m", "looktwice.cli", "engines", repository]
+said = subprocess.run(engines, env=environment, cwd=scratch, capture_output=True, text=True).stderr
+assert said.startswith("error: no model"), said

@@ -47,7 +47,8 @@ def test_the_compose_file_is_valid_and_safe(deploy):
     assert ("engines" in services) == deploy[1]
     assert services["server"]["restart"] == "unless-stopped"
     assert {service["image"] for service in services.values()} == {"looktwice"}
-    assert [name for name, service in services.items() if "build" in service] == ["server"]
+    assert all(service["build"] == services["server"]["build"] for service in services.values())
+    assert services["server"]["user"].partition(":")[0] == str((deploy[0].parent / "servers").stat().st_uid) != "0"
     assert all(Path(volume["source"]).is_dir() for volume in services["server"]["volumes"])
 
 
