@@ -1,4 +1,4 @@
-"""10,000 mixed requests from 16 clients, a tenth of them bad, through a model update and a killed server.
+"""10,000 mixed requests from 16 clients, a tenth of them bad, through a model update and a killed Triton.
 
 The models are the small ones of the format 1 fixture, exported anew.
 """
@@ -37,10 +37,8 @@ def calls(folder: Path) -> tuple[list[Call], list[Call]]:
     """Good requests, a tenth of them inspections, and bad ones."""
     rng, good = np.random.default_rng(0), []
     for index in range(90):
-        pixels, file = (
-            drawings.hardware(rng, drawings.KNOWN[index % 4]),
-            folder / f"{index}.{('png', 'jpg')[index % 2]}",
-        )
+        pixels = drawings.hardware(rng, drawings.KNOWN[index % 4])
+        file = folder / f"{index}.{('png', 'jpg')[index % 2]}"
         Image.fromarray(pixels).save(file)
         good.append(lambda runner, image=(file, pixels, file)[index % 3]: runner.classify(image))
     plates = [drawings.plate(rng, defect, (56, 56)) for defect in ("stain", None) * 5]
@@ -76,7 +74,9 @@ def main() -> None:
         def publish(checkpoints: dict[str, Checkpoint]) -> None:
             export(checkpoints, repository)
             embedded = Embedded(repository)
-            alone.update({(i, a.release): numbers(a) for i, call in enumerate(good) for a in [call(embedded)]})
+            for index, call in enumerate(good):
+                answer = call(embedded)
+                alone[index, answer.release] = numbers(answer)
 
         def work(seed: int) -> None:
             rng = random.Random(seed)
@@ -96,16 +96,14 @@ def main() -> None:
             print(f"{share:.0%}: the server has {server_memory(server)} MB", flush=True)
 
         publish({"classify": classifier, "inspect": inspector})
-        server = servers.enter_context(serve(repository))
+        server = servers.enter_context(serve(repository, say=print))
         workers = [pool.submit(work, seed) for seed in range(CLIENTS)]
         run_to(0.1)
         run_to(0.2)
         classifier.manifest["settings"]["plain"]["offset"] += 1
         publish({"classify": classifier})
         run_to(0.5)
-        server.process.kill()
-        servers.close()
-        server = servers.enter_context(serve(repository, int(server.url.rpartition(":")[2])))
+        server.process.kill()  # The supervisor starts another.
         for share in (0.6, 0.7, 0.8, 0.9, 1.0):
             run_to(share)
         for worker in workers:
