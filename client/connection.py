@@ -8,16 +8,26 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ..core.errors import InputError, UnavailableError
+from ..core.errors import InputError, QueueFullError, UnavailableError
+from . import calls
 
-FIRST_CONTACT = 3.0  # Seconds to keep trying a server that has never answered.
+PATIENCE = 120.0  # Seconds to keep trying a server that is away, by default.
+FIRST_CONTACT = 3.0  # Likewise for one that has never answered, whose address may be wrong.
+FIRST_PAUSE = 0.05
+LONGEST_PAUSE = 2.0
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Tls:
-    """PEM files. Without `ca`, gRPC's own roots are trusted. `certificate` and `key` are for mutual TLS."""
+    """The PEM files for a TLS connection, as in `Client(url, tls=Tls("ca.pem"))`.
+
+    Attributes:
+        ca: The authority that signed the server's certificate. Without it, gRPC's own roots are trusted.
+        certificate: The client's own certificate, for a server that asks for one (mutual TLS).
+        key: That certificate's private key.
+    """
 
     ca: str | os.PathLike[str] | None = None
     certificate: str | os.PathLike[str] | None = None
@@ -25,11 +35,12 @@ class Tls:
 
     @classmethod
     def from_environment(cls) -> "Tls | None":
+        """The files in LOOKTWICE_TLS_CA, LOOKTWICE_TLS_CERTIFICATE and LOOKTWICE_TLS_KEY, or None if none is set."""
         files = [os.environ.get(f"LOOKTWICE_TLS_{name}") or None for name in ("CA", "CERTIFICATE", "KEY")]
         return cls(*files) if any(files) else None
 
     def arguments(self) -> dict[str, Any]:
-        """For tritonclient."""
+        """The keyword arguments for tritonclient's `InferenceServerClient`. A missing file raises `InputError`."""
         if bool(self.certificate) != bool(self.key):
             raise InputError("mutual TLS needs both a certificate and its key")
         for file in filter(None, (self.ca, self.certificate, self.key)):
@@ -54,27 +65,37 @@ def headers_from_environment() -> dict[str, str]:
 class Retrying:
     """Requests change nothing on the server, so one that met a full queue or a restart is simply sent again.
 
-    All calls share one clock: once the server has been away for `patience` seconds, they fail without waiting.
+    All calls share one clock. Once the server has been away for `patience` seconds, each call tries only once, so that
+    a folder of images does not wait that long for every one of them.
     """
 
     def __init__(self, patience: float) -> None:
-        self._patience, self._reached, self._away_since = patience, False, None
+        self._patience = patience
+        self._reached = False
+        self._away_since: float | None = None
+        self._last_failure = 0.0
 
-    def __call__(self, call: Callable[[float], T], timeout: float) -> T:
-        """`call` is given the seconds that are left."""
-        started, pause = time.monotonic(), 0.05
+    def __call__(self, attempt: Callable[[float], T], deadline: float) -> T:
+        """`attempt` is given the seconds that are left until `deadline`, a reading of `time.monotonic`."""
+        pause = FIRST_PAUSE
+        if time.monotonic() - self._last_failure > max(self._patience, 2 * LONGEST_PAUSE):
+            self._away_since = None  # After so long, a failure is a new outage.
         while True:
             try:
-                result = call(max(1e-3, started + timeout - time.monotonic()))
+                result = attempt(max(1e-3, deadline - time.monotonic()))
             except UnavailableError as error:
-                now = time.monotonic()
-                self._reached |= "queue size" in str(error)
-                self._away_since = since = self._away_since or now
-                give_up = since + self._patience if self._reached else started + min(FIRST_CONTACT, self._patience)
-                if now + pause > min(give_up, started + timeout):
+                self._reached |= isinstance(error, QueueFullError)
+                if time.monotonic() + pause > min(self._note_failure(), deadline):
                     raise
-                time.sleep(pause * random.uniform(0.5, 1))
-                pause = min(2 * pause, 2.0)
+                calls.current().sleep(pause * random.uniform(0.5, 1))
+                pause = min(2 * pause, LONGEST_PAUSE)
             else:
-                self._reached, self._away_since = True, None
+                self._reached = True
+                self._away_since = None
                 return result
+
+    def _note_failure(self) -> float:
+        """Returns the moment at which to stop retrying."""
+        now = self._last_failure = time.monotonic()
+        since = self._away_since = self._away_since or now
+        return since + (self._patience if self._reached else min(FIRST_CONTACT, self._patience))

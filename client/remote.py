@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
 
-from tritonclient.grpc import InferenceServerClient
+import numpy as np
 
 from ..core import wire
 from ..core.errors import InputError, ModelError, UnknownExamplesError
@@ -17,29 +17,47 @@ from ..core.results import Classification, Inspection
 from ..core.store import migrations, repository
 from . import protocol
 from .base import BaseClient
-from .connection import Retrying, Tls, headers_from_environment
+from .connection import PATIENCE, Retrying, Tls, headers_from_environment
+
+LONGEST_RUN = 64
 
 
 @dataclass
 class Delivery:
-    """How many more requests must carry a request's supports, in place of their key.
+    """How many more requests must carry their examples in full, before the examples' key will do.
 
-    Workers take requests in turn, so the resend after a miss reaches another than the one that missed. Each miss
-    therefore doubles the run of requests that carry them, until it goes all the way round.
+    Replicas take requests in turn, so the resend after a miss reaches a different replica from the one that missed.
+    Each miss therefore doubles the run of requests that carry the examples, until the run reaches every replica.
     """
 
     owed: int = 1
     run: int = 1
 
     def missed(self) -> None:
-        self.owed = self.run = min(2 * self.run, 64)
+        self.run = min(2 * self.run, LONGEST_RUN)
+        self.owed = self.run
 
 
 class Client(BaseClient):
-    """Calls a Triton server at HOST:PORT, or in turn all those that a gRPC target names. Threads may share it.
+    """Calls models on a Triton server, over gRPC. Threads may share it. It connects at its first call.
 
-    `timeout` is in seconds a request, and `patience` in seconds that the server may be away or overloaded.
-    `tls` and `headers` default to the environment's.
+        with Client("127.0.0.1:8001") as client:
+            print(client.classify("part.png").label)
+
+    Args:
+        url: HOST:PORT. Or a gRPC target that names replicas to take in turn: "dns:///name:8001" or
+            "ipv4:A:8001,B:8001".
+        model: The model for calls that name none. The default is "classify" or "inspect", as the call needs.
+        timeout: Seconds for one image, with every retry. After that the call raises `ModelError`, and the server
+            drops the work. On a line, give the time that the part can wait.
+        in_flight: How many requests a stream keeps open.
+        patience: Seconds to keep retrying while the server is down or its queue is full. A server that has never
+            answered gets 3 at most. Once that time is used up, each call tries once, until one is answered.
+        tls: The default is from LOOKTWICE_TLS_CA, LOOKTWICE_TLS_CERTIFICATE and LOOKTWICE_TLS_KEY, or else no TLS.
+        headers: Sent with each call, for a gateway. The default is the "Name: value" lines of LOOKTWICE_HEADERS.
+
+    Raises:
+        InputError: A number is out of range, or a TLS file is missing.
     """
 
     def __init__(
@@ -49,21 +67,24 @@ class Client(BaseClient):
         *,
         timeout: float = repository.DEADLINE,
         in_flight: int = 4,
-        patience: float = 120.0,
+        patience: float = PATIENCE,
         tls: Tls | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> None:
         super().__init__(model, in_flight)
-        self.url, self.timeout, tls = url, timeout, tls or Tls.from_environment()
+        if not timeout > 0:
+            raise InputError(f"`timeout` must be more than 0 seconds, not {timeout}")
+        self.url = url
+        self.timeout = timeout
+        tls = tls or Tls.from_environment()
         headers = headers_from_environment() if headers is None else headers
-        self._headers = {name.lower(): value for name, value in headers.items()}
-        self._triton: Any = InferenceServerClient(
-            url, channel_args=protocol.CHANNEL_ARGUMENTS, **tls.arguments() if tls else {}
-        )
-        self._retrying, self._delivery = Retrying(patience), lru_cache(1000)(lambda model, key: Delivery())
+        self._channel = protocol.Channel(url, headers, tls.arguments() if tls else {})
+        self._retrying = Retrying(patience)
+        self._delivery = lru_cache(1000)(lambda model, key: Delivery())
 
     def close(self) -> None:
-        self._triton.close()
+        super().close()
+        self._channel.close()
 
     def models(self) -> list[str]:
         return repository.public_names(entry.name for entry in self._ask("get_model_repository_index").models)
@@ -76,7 +97,11 @@ class Client(BaseClient):
         return migrations.upgrade_summary(model, [output.name for output in config.output], summary)
 
     def wait_for(self, steps: Sequence[str], seconds: float = 300) -> None:
-        """Until the server has loaded these folders of its repository."""
+        """Block until the server has loaded each of `steps`: model names, or other folders of its `models/`.
+
+        Raises:
+            ModelError: One is not ready after `seconds`.
+        """
         deadline = time.monotonic() + seconds
         for step in steps:
             while not self._ask("is_model_ready", step):
@@ -84,42 +109,52 @@ class Client(BaseClient):
                     raise ModelError(f"the server at {self.url} has not loaded {step}: see its log")
                 time.sleep(0.2)
 
+    def infer(self, step: str, tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Run any Triton model by its exact name, to check it. The request stays out of looktwice's metrics.
+
+        Args:
+            step: A folder of the server's `models/`, such as one graph of a release.
+            tensors: Its inputs by name, exactly as they travel: no batch axis is added.
+
+        Returns:
+            All its outputs by name, likewise.
+        """
+        return self._retrying(partial(self._channel.infer, step, tensors, request_id=wire.PROBE), self._deadline())
+
     def _classify(self, model: str, image: Source, both_passes: bool) -> Classification:
+        deadline = self._deadline()
+        self._require(model, "classify")
         tensors = {**wire.write_image(image), **wire.write_both_passes(both_passes)}
-        return wire.read_classification(self._infer(model, "classify", tensors))
+        return wire.read_classification(self._call(model, tensors, deadline))
 
     def _inspect(self, model: str, image: Source, request: Request) -> Inspection:
-        try:
-            return self._send(model, image, request)
-        except InputError as error:
-            if "ALL_MASKS" not in str(error):
-                raise
-            return migrations.with_all_masks(partial(self._send, model, image), request)
+        deadline = self._deadline()
+        self._require(model, "inspect")
+        send = partial(self._send, model, wire.write_image(image), deadline)
+        return migrations.inspect_on_any_release(send, request)
 
-    def _send(self, model: str, image: Source, request: Request) -> Inspection:
-        """Supports travel once. A replica that lacks them says so, and is sent them."""
-        query, delivery = wire.write_image(image), self._delivery(model, request.key)
+    def _send(self, model: str, query: wire.Tensors, deadline: float, request: Request) -> Inspection:
+        """Examples travel once, and after that only their key. A replica that lacks them says so, and is sent them."""
+        delivery = self._delivery(model, request.key)
         if delivery.owed <= 0:
             try:
-                return wire.read_inspection(
-                    self._infer(model, "inspect", {**query, **wire.write_request(request.by_reference)})
-                )
+                tensors = {**query, **wire.write_request(request.by_reference)}
+                return wire.read_inspection(self._call(model, tensors, deadline))
             except UnknownExamplesError:
                 delivery.missed()
-        outputs = self._infer(model, "inspect", {**query, **wire.write_request(request)})
-        if outputs["KEY"][0]:
+        outputs = self._call(model, {**query, **wire.write_request(request)}, deadline)
+        if outputs["KEY"][0]:  # The server holds the examples now.
             delivery.owed -= 1
         return wire.read_inspection(outputs)
 
-    def _infer(self, model: str, task: str, tensors: wire.Tensors) -> wire.Tensors:
-        self._require(model, task)
-        result = self._ask("infer", model, protocol.to_inputs(tensors), timeout=self.timeout)
-        return migrations.upgrade_answer(protocol.from_result(result))
+    def _call(self, model: str, tensors: wire.Tensors, deadline: float) -> wire.Tensors:
+        """One request to a public model. The tensors have no batch axis, in either direction."""
+        batch = {name: values[None] for name, values in tensors.items()}
+        outputs = self._retrying(partial(self._channel.infer, model, batch), deadline)
+        return migrations.upgrade_answer({name: values[0] for name, values in outputs.items()})
 
-    def _ask(self, method: str, *arguments: object, timeout: float | None = None) -> Any:
-        def call(left: float) -> Any:
-            with protocol.plain_errors(self.url):
-                seconds = min(left, timeout or protocol.CONNECT_TIMEOUT)
-                return getattr(self._triton, method)(*arguments, headers=self._headers, client_timeout=seconds)
+    def _ask(self, method: str, *arguments: object) -> Any:
+        return self._retrying(partial(self._channel.ask, method, arguments), self._deadline())
 
-        return self._retrying(call, self.timeout)
+    def _deadline(self) -> float:
+        return time.monotonic() + self.timeout

@@ -2,7 +2,7 @@
 
 
 class LooktwiceError(Exception):
-    """Something that the message explains, with no need for a traceback."""
+    """The base of every error that looktwice raises on purpose. `str(error)` is fit to show to an operator."""
 
 
 class InputError(LooktwiceError, ValueError):
@@ -17,8 +17,20 @@ class UnknownExamplesError(LooktwiceError):
 
 
 class ModelError(LooktwiceError):
-    """The model or the server could not answer."""
+    """The model or the server gave no answer, or none in time. The input may be fine, and the part has not passed."""
 
 
 class UnavailableError(ModelError):
     """The server is down, stopping or overloaded. Asking again may help."""
+
+
+class QueueFullError(UnavailableError):
+    """Too many requests, or too many bytes, are waiting on the server."""
+
+
+class DroppedError(UnavailableError):
+    """The server gave a request up: it was `late`, or else its caller had gone."""
+
+    def __init__(self, late: bool) -> None:
+        super().__init__("the request's timeout expired" if late else "the request was cancelled")
+        self.late = late

@@ -14,7 +14,8 @@ from .results import Classification, Finding, Inspection, Region
 
 Tensors = Mapping[str, np.ndarray]
 
-NOT_RUN = -1.0
+NOT_RUN = -1.0  # In place of a score that was not computed.
+PROBE = "probe"  # A request with this id is a health check, and stays out of the metrics.
 
 
 def write_image(source: images.Source) -> Tensors:

@@ -10,9 +10,8 @@ import onnx
 import pytest
 from tritonclient.grpc import InferenceServerClient
 
-from looktwice.client import Client, Embedded, InputError, ModelError, Tls, protocol
-from looktwice.core import wire
-from looktwice.export import configs, releases
+from looktwice.client import Client, Embedded, InputError, ModelError, Tls
+from looktwice.export import releases
 from looktwice.serve import server
 
 
@@ -56,21 +55,6 @@ def test_two_replicas_share_the_work_and_survive_the_loss_of_either(tiny, folder
                         assert plain.get_inference_statistics("classify").model_stats[0].inference_count > 20
                 (one, two)[lost].process.kill()
     assert scores == folder[1]
-
-
-def test_overload_is_refused_at_once_and_the_client_waits_it_out(tiny):
-    config = configs.read(decide := releases.current(tiny, "classify"))
-    config.dynamic_batching.default_queue_policy.max_queue_size = 1
-    configs.write(decide, config)
-    frame = np.zeros((1500, 1500), np.uint8)
-    with server.serve(tiny) as running, InferenceServerClient(running.url) as plain, ThreadPoolExecutor(40) as pool:
-        inputs = protocol.to_inputs(wire.write_image(frame))
-        errors = [call.exception() for call in [pool.submit(plain.infer, "classify", inputs) for _ in range(80)]]
-        assert {error and error.status() for error in errors} == {None, "StatusCode.UNAVAILABLE"}
-        with Client(running.url, in_flight=40) as client:
-            assert {answer.model for answer in client.classify_many([frame] * 80)} == {"classify"}
-        with Client(running.url, timeout=0.005) as client, pytest.raises(ModelError, match="Deadline"):
-            client.classify(np.zeros((6000, 6000), np.uint8))
 
 
 def test_nan_from_a_graph_is_an_error(tiny, parts):

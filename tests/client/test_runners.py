@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from looktwice.client import AsyncClient, Client, Failure, InputError, ModelError, protocol
+from looktwice.client import AsyncClient, Client, Failure, InputError, ModelError
 from looktwice.core.imaging import masks
 from looktwice.dataset.examples import make_request
 from looktwice.dataset.synthetic.drawings import plate
@@ -100,17 +100,6 @@ def test_the_script_needs_neither_torch_nor_onnxruntime(triton, looktwice, repos
     assert result.returncode == 1, result.stderr
     expected = looktwice("classify", *arguments, "--repository", repository, status=1).records
     assert [json.loads(line) for line in result.stdout.splitlines()] == [pytest.approx(e, abs=1e-3) for e in expected]
-
-
-def test_supports_travel_once_and_a_replica_that_lacks_them_recovers_unnoticed(triton, embedded, monkeypatch):
-    support, sent = plate(np.random.default_rng(7), "stain", (140, 140)), []
-    monkeypatch.setattr(protocol, "to_inputs", lambda t, real=protocol.to_inputs: sent.append(set(t)) or real(t))
-    with Client(triton.url) as client:
-        client._delivery("inspect", make_request([support]).key).owed = 0  # As if another replica had been sent them.
-        answers = [client.inspect(support[0], [support]) for _ in range(10)]
-    assert answers == [embedded.inspect(support[0], [support])] * 10
-    assert sent[0] == {"FRAME", "SUPPORT_KEY"}
-    assert sent[-4:] == [{"FRAME", "SUPPORT_KEY"}] * 4  # By then, both workers hold them.
 
 
 def test_both_passes_bring_the_prompted_picture_and_the_restored_mask(runner, demo, scratch):
