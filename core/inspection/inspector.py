@@ -18,11 +18,10 @@ CACHE_BYTES = 512 * 2**20
 
 
 class Inspector:
-    """`prepared` counts the searches whose examples had to be encoded."""
+    """Threads may share it."""
 
     def __init__(self, run: Run, settings: InspectorSettings, model: str = "", release: str = "") -> None:
         self.run, self.settings, self.model, self.release = run, settings, model, release
-        self.prepared = 0
         self._cache = Cache(CACHE_BYTES)
 
     def inspect(self, source: images.Source, request: Request) -> Inspection:
@@ -57,7 +56,6 @@ class Inspector:
     def _prepare(self, request: Request) -> supports.EncodedSupports:
         if not request.support_images:
             raise UnknownExamplesError
-        self.prepared += 1
         return supports.prepare(self.run, request, self._cache, self.settings)
 
     def _one_shot(self, query: Query, request: Request, cascade: tuple[str, ...]) -> list[Finding]:

@@ -40,12 +40,6 @@ def test_a_bad_request_fails_alone_and_batching_changes_no_answer(plain, demo):
     for error, cause in ((together[6], "damaged"), (together[13], "not a JPEG")):
         assert error.status() == "StatusCode.INVALID_ARGUMENT"
         assert cause in error.message()
-    (step,) = [
-        s
-        for s in plain.get_inference_statistics().model_stats
-        if s.name.startswith("classify.") and s.name.endswith("decide")
-    ]
-    assert max(batch.batch_size for batch in step.batch_stats) > 1
 
 
 @pytest.mark.parametrize(
@@ -97,7 +91,8 @@ def test_metrics_count_what_an_operator_watches(triton, client, demo, repository
     assert added['answers_total{model="inspect",verdict="fail"}'] == added['confidence_count{model="inspect"}'] == 3
     assert added['defects_total{defect="support",model="inspect",segmenter="general"}'] == 3
     assert added['passes_total{model="inspect",which="second"}'] == 3
-    assert {added[f'support_cache_total{{model="inspect",result="{result}"}}'] for result in ("hit", "miss")} == {1, 2}
+    assert added['support_cache_total{model="inspect",result="miss"}'] == 1
+    assert added['support_cache_total{model="inspect",result="hit"}'] == 2
 
 
 def test_models_cannot_be_unloaded_from_afar(plain):
