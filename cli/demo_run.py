@@ -53,7 +53,7 @@ def run_demo(out: Path) -> None:
         for index in range(IMAGES_PER_CLASS):
             _save(drawings.hardware(rng, kind), out / "classes" / kind / f"{index}.png")
     (out / "sentences.txt").write_text(SENTENCES, encoding="utf-8")
-    config = ClassifierConfig(accept=0.99, prompts=PromptConfig(epochs=3, minutes=0.5))
+    config = ClassifierConfig(accept=0.99, prompts=PromptConfig(epochs=3))
     classes = find_classes(out / "classes")
     classifier = train_classifier(classes, config, gather(list(classes), [out / "sentences.txt"], 1.0, out))
     classifier.save(out / "checkpoint")

@@ -13,6 +13,7 @@ def report(out: Path, document: Manifest, changes: Sequence[tuple[Path, str, str
     lines = [f"Wrote {out}.", *_yield(training)]
     for name, threshold in document["settings"]["product"]["thresholds"].items():
         lines.append(f"  {name}: threshold {threshold:.3g}{_catch(training, name)}")
+    lines += _whole_part(training["whole_part"])
     lines += _review(training["review"])
     if changes is not None:
         lines.append(f"{len(changes)} verdict(s) differ from the checkpoint that this one replaces.")
@@ -48,6 +49,23 @@ def _catch(training: Mapping[str, Any], name: str) -> str:
     caught, tried = training["expected_catch"][name]
     catch = f"{caught / tried:.0%} ({caught} of {tried} held out)" if tried else "not known from one part"
     return f", {images}, expected catch {catch}"
+
+
+def _whole_part(check: Mapping[str, Any]) -> Iterator[str]:
+    """What enrolment decided about the product's shape, and which good images that costs."""
+    decisions = {
+        "fixed": f"the shape is fixed, in {check['poses']} pose(s). Missing, extra and misplaced features fail.",
+        "varying": "the shape varies too much to align. Missing features fail, but extra or misplaced ones may pass.",
+        "none": "off. The good images show a surface with no fixed shape, so nothing can be missing from it.",
+        "too few good parts": "off. It takes good images of 3 different parts, so a missing feature may pass.",
+    }
+    yield f"Whole-part check: {decisions[check['shape']]}"
+    if rejects := check["held_out_rejects"]:
+        yield (
+            f"  {len(rejects)} of {check['good_images']} good images fail it if held out, and the yield counts that. "
+            "Remove any that is not really good, or add more like it:"
+        )
+        yield from (f"  {path}" for path in rejects)
 
 
 def _review(review: Mapping[str, Any]) -> Iterator[str]:

@@ -69,7 +69,9 @@ class Inspection:
 
     @property
     def verdict(self) -> str:
-        return "fail" if any(finding.found for finding in self.findings) else "pass"
+        """Either "pass" or "fail". A part passes only if something was looked for, and nothing found."""
+        clear = self.findings and not any(finding.found or finding.fault for finding in self.findings)
+        return "pass" if clear else "fail"
 
     @property
     def fault(self) -> str | None:

@@ -10,6 +10,7 @@ from ..core.imaging.tiling import PATCH, TILES_AT_ONCE, tile_profile
 from .common import pretrained
 from .common.torch_runner import Graph
 from .dinov.network import Dinov
+from .enroll.landmarks import Landmarks
 from .enroll.probe import Probe
 from .matcher.encoder import Backbone, BackboneSpec, Encoder, Gather, Pick
 from .matcher.head import Head
@@ -25,6 +26,7 @@ class InspectionNetwork(nn.Module):
         self.backbone = Backbone(model, spec)
         self.head = Head(spec)
         self.probe: Probe | None = None
+        self.landmarks: Landmarks | None = None
         self.trained: Dinov | None = None
 
     def describe(self) -> dict[str, Any]:
@@ -33,6 +35,7 @@ class InspectionNetwork(nn.Module):
             "backbone": asdict(self.backbone.spec),
             "model": self.model_description,
             "probe": self.probe and self.probe.shape,
+            "landmarks": self.landmarks and self.landmarks.shape,
             "trained": self.trained and self.trained.describe(),
         }
 
@@ -42,6 +45,8 @@ class InspectionNetwork(nn.Module):
         network = cls(pretrained.rebuild(description["model"]), spec)
         if description["probe"]:
             network.probe = Probe(spec.feature_width, **description["probe"])
+        if description["landmarks"]:
+            network.landmarks = Landmarks(spec.feature_width, **description["landmarks"])
         if description["trained"]:
             network.trained = Dinov.rebuild(description["trained"])
         return network
@@ -95,4 +100,6 @@ class InspectionNetwork(nn.Module):
         }
         if self.probe:
             graphs["enrolled"] = Graph(self.probe, {"features": features}, ("logits",))
+        if self.landmarks:
+            graphs["landmarks"] = self.landmarks.graph()
         return graphs | (self.trained.graphs() if self.trained else {})

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from .. import options
-from ..answers import BothPasses, Images, Strict, Table, deliver
+from ..answers import BothPasses, Images, Strict, Table, deliver, find_images
 
 
 class Extra(StrEnum):
@@ -26,7 +26,9 @@ def inspect(
         list[str] | None,
         typer.Option(help="Its defect's name. Supports of one name, or of none, are pooled."),
     ] = None,
-    good: Annotated[list[Path] | None, typer.Option(help="A defect-free image, or a folder of them.")] = None,
+    good: Annotated[
+        list[Path] | None, typer.Option(help="A defect-free image to compare with, or a folder of them.")
+    ] = None,
     defect: Annotated[list[str] | None, typer.Option(help="An enrolled defect to look for.  [default: all]")] = None,
     repository: options.Repository = None,
     url: options.Url = None,
@@ -41,17 +43,20 @@ def inspect(
     fail_on_reject: Strict = False,
     json: options.Json = False,
 ) -> None:
-    """Look for defects, from marked examples or from an enrolled product."""
+    """Look for defects, from marked examples, from golden samples or from an enrolled product."""
     from ...client import InputError
     from ...core.imaging.folders import expand
     from ...core.inspection.request import DEFAULT_DEFECT
 
-    paths, support, mask = expand(images), support or [], mask or []
+    paths, support, mask = find_images(images, out), support or [], mask or []
     names = name or [DEFAULT_DEFECT] * len(support)
     if not len(support) == len(mask) == len(names):
         raise InputError("give one --mask for each --support, and one --name for each or for none")
-    if not (support or repository or url):
-        raise InputError("give --support IMAGE --mask MASK, or an enrolled product through --repository or --url")
+    if not (support or good or repository or url):
+        raise InputError(
+            "give --support IMAGE --mask MASK, a golden sample as --good IMAGE, "
+            "or an enrolled product through --repository or --url"
+        )
     if write and not out:
         raise InputError("--write needs --out DIR")
     supports = list(zip(support, map(options.mask_source, mask), names, strict=True))

@@ -69,15 +69,16 @@ def look(
     names: Sequence[str],
     threshold: float | None,
 ) -> list[Finding]:
-    """A finding for each name, or for every defect if there are none.
+    """A finding for each name, or else for every defect and for whatever the whole-part check finds.
 
     A faulty frame, or one that does not show the product, gets an `UNKNOWN` finding over all of it, asked for or not.
     """
-    if strangers := [name for name in names if name not in product.thresholds]:
-        raise InputError(f"no defect called {strangers[0]!r} is enrolled; there are: {', '.join(product.thresholds)}")
-    thresholds = {
-        name: product.thresholds[name] if threshold is None else threshold for name in names or product.thresholds
-    }
+    known = product.all_thresholds
+    if strangers := [name for name in names if name not in known]:
+        raise InputError(f"no defect called {strangers[0]!r} is enrolled; there are: {', '.join(known)}")
+    asked = {name: known[name] if threshold is None else threshold for name in names or known}
+    thresholds = {name: level for name, level in asked.items() if name in product.thresholds}
+    whole_part = {name: level for name, level in asked.items() if name not in thresholds}
     query.check(product.scale)
     fault = product.frames.fault(FrameMeasures.of(query.rgb(window)))
     if fault and fault.certain:
@@ -91,6 +92,17 @@ def look(
     if GENERAL not in cascade:
         maps.logits[:-1] = UNSEEN
     findings = judge(maps, product, thresholds)
+    if product.whole_part and whole_part:
+        named = [finding.mask for finding in findings if finding.mask is not None and finding.defect != UNKNOWN]
+        compared = product.whole_part.look(
+            rgb=query.rgb(window),
+            encoded=maps.encoded,
+            thresholds=whole_part,
+            ignored=maps.ignored,
+            min_area=product.controls.min_area,
+            explained=named,
+        )
+        findings += [finding for finding in compared if finding.found or names]
     if fault and not any(finding.found for finding in findings):
         return _faulty_frame(fault.name, query, product, thresholds)
     return findings

@@ -26,15 +26,19 @@ class Inspector:
 
     def inspect(self, source: images.Source, request: Request) -> Inspection:
         product, cascade = self.settings.product, self._cascade(request)
-        wants_enrolled = bool(request.defects) or not request.has_examples
-        if wants_enrolled and not product:
-            raise InputError(f"the model {self.model!r} has no enrolled defects: send a support image and its mask")
+        if not product and (request.defects or not request.has_examples):
+            raise InputError(
+                f"the model {self.model!r} has no enrolled defects: send a support image and its mask, or a good image"
+            )
         if request.gate and request.gate not in self.settings.gates:
             raise InputError(f"there is no gate {request.gate!r}; there are: {', '.join(self.settings.gates)}")
         query = Query(self.run, source, self.settings.tiles_at_once)
-        findings = self._one_shot(query, request, cascade) if request.has_examples else []
-        if wants_enrolled and product:
-            findings += enrolled.look(query, self.settings.window, product, cascade, request.defects, request.threshold)
+        examples = self.prepare(request) if request.has_examples else None
+        findings = self._one_shot(query, request, examples, cascade) if examples else []
+        # Supports say what to look for. Golden samples do not, so an enrolled product still looks for its defects.
+        if product and (request.defects or not (examples and examples.exemplars)):
+            own = enrolled.look(query, self.settings.window, product, cascade, request.defects, request.threshold)
+            findings = _one_for_each_name([*findings, *own])
         return Inspection(self.model, self.release, tuple(findings))
 
     def holds(self, request: Request) -> bool:
@@ -54,20 +58,29 @@ class Inspector:
         return (request.segmenter,) if request.segmenter else cascade
 
     def _prepare(self, request: Request) -> supports.EncodedSupports:
-        if not request.support_images:
+        if request.reference:
             raise UnknownExamplesError
         return supports.prepare(self.run, request, self._cache, self.settings)
 
-    def _one_shot(self, query: Query, request: Request, cascade: tuple[str, ...]) -> list[Finding]:
-        """A finding for each of the supports' defects. A faulty frame is an error."""
-        examples = self.prepare(request)
+    def _one_shot(
+        self, query: Query, request: Request, examples: supports.EncodedSupports, cascade: tuple[str, ...]
+    ) -> list[Finding]:
+        """A finding for each of the supports' defects, and for differences from the good images.
+
+        A faulty frame is an error.
+        """
         if twice := set(request.defects) & set(examples.exemplars):
             raise InputError(f"{twice.pop()!r} names both a support and an enrolled defect")
-        query.check(max(exemplar.scale for each in examples.exemplars.values() for exemplar in each.values()))
+        for by_segmenter in examples.exemplars.values():
+            query.check(by_segmenter[cascade[0]].scale)
         fault = examples.frames.fault(FrameMeasures.of(query.rgb(examples.window)))
         if fault and fault.certain:
             raise fault.error()
         findings = list(self._search(query, request, examples, cascade))
+        if examples.golden:
+            explained = [finding.mask for finding in findings if finding.found and finding.mask is not None]
+            compared = examples.golden.look(query.rgb(examples.window), request.threshold, explained)
+            findings = _one_for_each_name([*findings, *compared])
         if fault and not any(finding.found for finding in findings):
             raise fault.error()
         return findings
@@ -85,3 +98,12 @@ class Inspector:
                 if finding.found or segmenter == cascade[-1]:
                     yield replace(finding, segmenter=segmenter)
                     break
+
+
+def _one_for_each_name(findings: list[Finding]) -> list[Finding]:
+    """Two checks can report the same name. The first one that found something is kept."""
+    by_name: dict[str, Finding] = {}
+    for finding in findings:
+        if finding.defect not in by_name or (finding.found and not by_name[finding.defect].found):
+            by_name[finding.defect] = finding
+    return list(by_name.values())

@@ -33,10 +33,8 @@ class Request:
             raise InputError("each support needs one mask and one defect name")
         if count > MAX_SUPPORTS or len(self.good) > MAX_GOOD:
             raise InputError(f"a request takes {MAX_SUPPORTS} supports and {MAX_GOOD} good images at most: enroll more")
-        if self.reference and count:
+        if self.reference and (count or self.good):
             raise InputError("send either supports or their key")
-        if self.good and not count:
-            raise InputError("good images are references for a support: add one, or enroll the good images")
         if not all(self.support_defects):
             raise InputError("a defect's name cannot be empty")
         if self.threshold is not None and not 0 <= self.threshold <= 1:
@@ -44,7 +42,7 @@ class Request:
 
     @property
     def has_examples(self) -> bool:
-        return bool(self.support_images or self.reference)
+        return bool(self.support_images or self.good or self.reference)
 
     @cached_property
     def by_reference(self) -> "Request":

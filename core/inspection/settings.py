@@ -14,6 +14,7 @@ from ..imaging.frame_checks import Exposure, FrameReference
 from ..imaging.images import Window
 from ..results import GENERAL, TRAINED
 from . import instances
+from .whole_part import WholePart
 
 UNKNOWN = "unknown"
 INFORMED = 4
@@ -78,6 +79,7 @@ class ProductSettings:
     controls: Controls = Controls()
     prompts: Sequence[Sequence[float]] = ()  # The trained segmenter's, for each named defect.
     trained_offset: float = 0.0  # Added to its logits, so that one threshold serves both segmenters.
+    whole_part: WholePart | None = None  # None for a product with no shape of its own.
     frames: FrameReference = None  # pyright: ignore[reportAssignmentType]
 
     def __post_init__(self) -> None:
@@ -88,10 +90,17 @@ class ProductSettings:
     def from_json(cls, document: Mapping[str, Any]) -> "ProductSettings":
         frames = FrameReference.from_json(document.get("frames") or {"exposure": document["exposure"]})
         parts = {"exposure": None, "frames": frames, "controls": Controls(**document["controls"])}
+        if document.get("whole_part"):
+            parts["whole_part"] = WholePart.from_json(document["whole_part"])
         return cls(**{**document, **parts})
 
+    @property
+    def all_thresholds(self) -> dict[str, float]:
+        """Those of the whole-part check too, for every name that a finding can have."""
+        return {**self.thresholds, **(self.whole_part.thresholds if self.whole_part else {})}
+
     def shifted(self, logits: float | np.ndarray) -> "ProductSettings":
-        """With every threshold raised by `logits`: one number for all, or one for each."""
+        """With each of `thresholds` raised by `logits`: one number for all, or one for each."""
         moved = instances.sigmoid(instances.logit(np.array([*self.thresholds.values()])) + logits)
         return replace(self, thresholds=dict(zip(self.thresholds, moved.tolist(), strict=True)))
 

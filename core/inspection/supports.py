@@ -20,6 +20,7 @@ from ..runtime.graphs import Run
 from .cycle import Exemplar, Target
 from .dinov import Ranking
 from .encoding import EncodedImage, Query
+from .golden import GoldenSamples
 from .matcher import Matching
 from .request import Request
 from .settings import InspectorSettings
@@ -36,10 +37,11 @@ class EncodedSupports:
     good: int
     window: images.Window | None
     frames: FrameReference
+    golden: GoldenSamples | None
 
     @property
     def nbytes(self) -> int:
-        return sum(
+        return (self.golden.nbytes if self.golden else 0) + sum(
             exemplar.segmenter.nbytes + sum(target.encoded.nbytes + target.mask.nbytes for target in exemplar.targets)
             for each in self.exemplars.values()
             for exemplar in each.values()
@@ -49,7 +51,7 @@ class EncodedSupports:
 def prepare(run: Run, request: Request, cache: Cache, settings: InspectorSettings) -> EncodedSupports:
     """Each defect gets a scale and a prompt of its own, so its answer does not depend on the others."""
     pictures = _decode(request)
-    window = images.find_window(pictures[data] for data in request.support_images) or settings.window
+    window = images.find_window(pictures[data] for data in request.support_images or request.good) or settings.window
     marks: dict[str, dict[bytes, np.ndarray]] = {name: {} for name in request.support_defects}
     given = zip(request.support_images, request.support_masks, request.support_defects, strict=True)
     for number, (data, encoded_mask, name) in enumerate(given, 1):
@@ -85,8 +87,18 @@ def prepare(run: Run, request: Request, cache: Cache, settings: InspectorSetting
         data: FrameMeasures.of(images.to_rgb(pixels, window), defects.get(data)) for data, pixels in pictures.items()
     }
     _check_good(request, measures)
+    golden = None
+    if request.good:
+        golden = GoldenSamples.of(
+            good=[images.to_rgb(pictures[data], window) for data in dict.fromkeys(request.good)],
+            marked=[(images.to_rgb(pictures[data], window), mask) for data, mask in defects.items()],
+        )
     return EncodedSupports(
-        exemplars=exemplars, good=len(request.good), window=window, frames=FrameReference.of([*measures.values()])
+        exemplars=exemplars,
+        good=len(request.good),
+        window=window,
+        frames=FrameReference.of([*measures.values()]),
+        golden=golden,
     )
 
 

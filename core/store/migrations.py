@@ -142,7 +142,9 @@ def _from_2(document: Document) -> Document:
         settings = settings | {"product": _renamed(settings["product"], "strangest", "largest_median_distance")}
     if network := document.get("network"):
         backbone = {"name": "facebook/dinov2-small", "layers": [4, 6, 8, 10], "width": 384, "patch": 14}
-        document = document | {"network": network | {"backbone": backbone, "model": network["backbone"]}}
+        document = document | {
+            "network": network | {"backbone": backbone, "model": network["backbone"], "landmarks": None}
+        }
     return document | {"settings": settings}
 
 

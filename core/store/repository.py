@@ -65,6 +65,7 @@ def summary(document: manifest.Manifest) -> manifest.Manifest:
     found["segmenters"] = {name: gates["default"].threshold for name, gates in inspecting.cascade.items()}
     if product := inspecting.product:
         found |= {"defects": product.thresholds, "calibrated": product.calibrated}
+        found["whole_part"] = product.whole_part and product.whole_part.thresholds
     return found
 
 

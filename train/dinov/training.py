@@ -74,9 +74,10 @@ def train_segmenter(
 
     factors = gates.negative_factors(TorchRunner(network.graphs()), products, training, held_out, config.seed)
     trained, general = gates.choose_gates(GATES, factors, config.preset)
-    segmenter.trained, segmenter.probe = network.cpu(), None
     digests = {sample: product.digests[sample] for product in products for sample in product.samples}
     inherited = base.manifest.get("seen", ())
+    segmenter.trained = network.cpu()
+    segmenter.probe = segmenter.landmarks = None
     report = {
         "recipe": asdict(replace(config, shape=network.shape)),
         "classes": [f"{list(sources)[index].stem}/{name}" for index, name in episodes.marked],

@@ -13,7 +13,7 @@ import torch
 from ...core.errors import InputError
 from ...core.imaging import images
 from ...core.imaging.tiling import pool
-from ...core.inspection import enrolled, instances
+from ...core.inspection import differences, enrolled, instances
 from ...core.inspection.dinov import Ranking
 from ...core.inspection.encoding import EncodedImage
 from ...core.inspection.inspector import Inspector
@@ -33,6 +33,7 @@ from .feature_cache import CachingRunner
 from .feedback import Feedback
 from .learning import Learned, learn
 from .rows import TrainingSample
+from .whole_part import WholePartLearner
 
 # A frame shows something else when its typical patch is this much further from normal than in any image
 # of the product, and at least this far.
@@ -69,8 +70,10 @@ class Enrolment:
                 "every image is defective, and has a defect with no mask or box, so nothing shows what is normal: "
                 "add good images"
             )
+        if taken := set(differences.NAMES) & set(self.product.defects):
+            raise InputError(f"{taken.pop()!r} is a name that the whole-part check reports: rename that defect")
         self.names = [*self.product.defects, UNKNOWN]
-        if strangers := set(config.overrides) - set(self.names):
+        if strangers := set(config.overrides) - {*self.names, *differences.NAMES}:
             raise InputError(f"there is no defect {strangers.pop()!r}; there are: {', '.join(self.names)}")
         self.base = Checkpoint.load(segmenter) if segmenter else default_checkpoint()
         if not isinstance(self.base.network, InspectionNetwork):
@@ -91,7 +94,9 @@ class Enrolment:
         learned = learn(list(examples.values()))
         named, largest_median_distance = self._standardise(learned, examples)
         named = self._centre_named(learned, named)
+        whole_part = WholePartLearner(product, self.runner, config.controls, config.yield_).learn()
         self.network.probe = learned.probe
+        self.network.landmarks = whole_part.graph
         self.runner = CachingRunner(self.network, self.cache)
         prompts, offset = self._prompt_trained(named)
 
@@ -99,21 +104,26 @@ class Enrolment:
             list(calibrating), largest_median_distance, prompts, offset
         )
         scores = yield_budget.joint_scores(peaks, named)
-        calibrated = yield_budget.calibrate(scores, np.array([*calibrating.values()]), config.yield_)
+        # The good parts that the whole-part check rejects come out of the same budget.
+        left = min(config.yield_ / whole_part.yield_, 1.0)
+        calibrated = yield_budget.calibrate(scores, np.array([*calibrating.values()]), left)
         logits, supported = np.zeros(len(self.names)), None
         if calibrated:
-            logits, supported = yield_budget.as_logits(calibrated[0], named, len(product.defects)), calibrated[1]
+            logits = yield_budget.as_logits(calibrated[0], named, len(product.defects))
+            supported = round(calibrated[1] * whole_part.yield_, 10)
         levels = dict(zip(self.names, instances.sigmoid(logits).tolist(), strict=True))
+        levels |= dict.fromkeys(differences.NAMES, differences.THRESHOLD)
         chosen = levels | dict(config.overrides)
         enrolled_as = ProductSettings(
             scale=product.scale,
-            thresholds=chosen,
+            thresholds={name: chosen[name] for name in self.names},
             calibrated=bool(calibrated),
             frames=product.frames,
             largest_median_distance=largest_median_distance,
             controls=config.controls,
             prompts=prompts,
             trained_offset=offset,
+            whole_part=whole_part.with_thresholds({name: chosen[name] for name in differences.NAMES}),
         )
         settings = replace(self.settings, window=product.window, product=enrolled_as)
 
@@ -133,7 +143,8 @@ class Enrolment:
             "requested_yield": config.yield_,
             "supported_yield": supported,
             "yield_lower_bound": supported and calibration.lower_bound(supported, len(held_out_parts)),
-            "lowered_thresholds": [name for name in self.names if chosen[name] < levels[name]],
+            "lowered_thresholds": [name for name in levels if chosen[name] < levels[name]],
+            "whole_part": whole_part.describe(),
             "expected_catch": defects.catch,
             "held_out_defects": defects.scores,
             "named_spread": asdict(named),

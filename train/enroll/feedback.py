@@ -95,7 +95,8 @@ class Feedback:
         if obstacle := self._obstacle(alarms, caught):
             review.false_rejects[path] = f"it fails as {_listed(answer.findings)}, and {obstacle}"
             return
-        self.probe.add_exceptions(alarms.features, alarms.excess + ROOM)
+        if len(alarms.features):
+            self.probe.add_exceptions(alarms.features, alarms.excess + ROOM)
         again = self._answer(sample)
         if again.verdict == "pass":
             review.exceptions[path] = [finding.defect for finding in answer.findings if finding.found]
