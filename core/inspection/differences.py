@@ -83,7 +83,7 @@ def findings(
 ) -> list[Finding]:
     """A finding for each name in `thresholds`. `score` is the query's highest, whether or not it made a difference.
 
-    A region that touches one of the `explained` masks has a name already, and is left out.
+    A region that the `explained` masks account for has a name already, and is left out.
     """
     # Once a difference has its name, its score says nothing of the other names.
     otherwise = 0.0 if differences else confidence(score)
@@ -111,10 +111,10 @@ def findings(
 
 
 def _apart_from(mask: np.ndarray, other: np.ndarray) -> np.ndarray:
-    """`mask` without its regions that touch `other`."""
+    """`mask` without those of its regions that `other` covers a good share of."""
     count, labels = cv2.connectedComponents(mask.view(np.uint8))
-    touched = np.bincount(labels[other], minlength=count) > 0
-    return mask & ~touched[np.asarray(labels, np.int32)]
+    covered = np.bincount(labels[other], minlength=count) > instances.EXPLAINED * np.bincount(labels.ravel())
+    return mask & ~covered[np.asarray(labels, np.int32)]
 
 
 def _edge_strength(plane: np.ndarray) -> np.ndarray:

@@ -24,7 +24,7 @@ FOLDS = 5
 # No limit is lower than these: a colour as a share of the contrast and in levels, outlines in pixels, and a share.
 LEAST_COLOUR = 0.18
 LEAST_LEVELS = 10
-LEAST_OTHERS = (18.0, 10.0, 0.05)
+LEAST_OTHERS = (18.0, 15.0, 0.05)
 
 T = TypeVar("T")
 

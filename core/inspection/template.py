@@ -69,8 +69,10 @@ class Template:
         is_edge = cv2.Canny(*_gradient(appearance.colours[0]), step / 2, step, L2gradient=True) > 0
         edges = _Edges.of(appearance, is_edge)
         presence = np.sort([np.where(each.watched[is_edge], edges.presence(each), 1) for each in good], axis=0)
-        outline = np.zeros(is_edge.shape, np.uint8)
-        outline[is_edge] = np.ceil(254 * presence[trimmed] + 1).clip(max=255)
+        # An edge counts only as far as it, and the edges beside it, are on every good part but an odd one.
+        always = np.full(is_edge.shape, 255, np.uint8)
+        always[is_edge] = 1 + 254 * presence[min(1, trimmed // 2)]
+        outline = cv2.erode(always, _square(4 * EDGE_SLACK + 1)) * is_edge
         return cls(appearance, low, high, outline)
 
     def channels(self, query: Aligned, faintest: float = 0) -> list[Channel]:
