@@ -73,12 +73,13 @@ def mask_source(text: str) -> "MaskSource":
 def waiting_for(urls: Sequence[str] | None) -> Callable[[Path], None] | None:
     """What `--url` adds to a change of the repository: each server must load the release and repeat its answers."""
     from ..client import Client
-    from ..export import releases
+    from ..export import parity, releases
 
     def wait(decide_step: Path) -> None:
         for url in urls or ():
             with Client(url) as client:
                 client.wait_for([step.name for step in releases.steps_of(decide_step)])
+                parity.check_served(decide_step, client.infer)
 
     return wait if urls else None
 

@@ -63,6 +63,7 @@ def calling(url, image):
         calls.result()
 
 
+@pytest.mark.filterwarnings("ignore:overflow")
 def test_a_bad_release_is_refused_with_no_url_and_disturbs_nothing(tiny, parts, publish, scale_weights, until):
     faults = [
         (cut_graph, r"cannot load classify\.\S+\.classify: .*damaged"),
@@ -139,13 +140,17 @@ def test_with_no_usable_release_the_start_fails_and_says_why(tiny):
         pass
 
 
-def test_a_server_that_cannot_write_to_the_repository_is_asked_by_url(tiny, parts, publish, monkeypatch, until):
+def test_a_server_that_cannot_write_to_the_repository_is_asked_by_url(tiny, publish, scale_weights, monkeypatch, until):
     shutil.rmtree(tiny / servers.FOLDER)
     (tiny / servers.FOLDER).touch()  # Permissions would not stop root.
     monkeypatch.setattr(rollout, "DEADLINE", 0)
     old = ensembles.current(tiny, "classify")
-    with server.serve(tiny) as running, Client(running.url) as client:
-        new = publish(tiny, wait=options.waiting_for([running.url]))
+    with server.serve(tiny, check_answers=False) as running, Client(running.url) as client:
+        wait = options.waiting_for([running.url])
+        with pytest.raises(ModelError, match="reference answers"):
+            publish(tiny, lambda decide: scale_weights(decide, "classify", 1.05), wait=wait)
+        assert ensembles.current(tiny, "classify") == old
+        new = publish(tiny, wait=wait)
         until(lambda: client.describe("classify")["release"] == new)
         until(lambda: f"successfully unloaded '{old.name}'" in running.log.read_text())
         assert "must be given --url" in running.log.read_text()
