@@ -18,11 +18,10 @@ from sklearn.metrics import roc_auc_score
 
 from looktwice.client import Classification, Embedded
 from looktwice.core.classifier import ClassifierSettings
-from looktwice.core.store import manifest
+from looktwice.core.store import ensembles, manifest
 from looktwice.core.store.repository import open_release
 from looktwice.dataset.examples import make_request
 from looktwice.evaluation.rates import summarise
-from looktwice.export import releases
 from looktwice.serve.server import serve
 
 from . import common, interfaces
@@ -54,7 +53,7 @@ def accuracy() -> None:
     known = np.array([is_known for _, is_known in traffic()])
     row("precision", "AUROC, both passes", "as served", "% with a second pass", "% of known accepted")
     for precision in ("fp32", "int8"):
-        release = manifest.read(releases.current(ours("classify", precision), "classify"), "release")
+        release = manifest.read(ensembles.current(ours("classify", precision), "classify"), "release")
         settings, (both, plain) = ClassifierSettings.from_json(release["settings"]), scored(precision).T
         served = np.where(again := settings.in_doubt(plain), both, plain)
         shares = again.mean(), (served[known] >= settings.threshold).mean()
@@ -86,7 +85,7 @@ def peer(task: str, kind: str, layouts: Sequence[Layout], requests: Sequence[Req
 
 def bare(repository: Path, task: str, answer: Callable[[Any, Path], object], paths: Sequence[Path]) -> float:
     """Images a second for the very graph calls that these requests make, replayed with nothing else."""
-    decider, calls = open_release(releases.current(repository, task)), []
+    decider, calls = open_release(ensembles.current(repository, task)), []
     run = decider.run
 
     def recording(graph: str, inputs: Any) -> Any:

@@ -8,8 +8,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from looktwice.core.store import ensembles
 from looktwice.core.store.repository import GRAPH_FILE
-from looktwice.export import configs, releases, tracing
+from looktwice.export import configs, tracing
 from looktwice.serve.server import Server, serve
 from looktwice.train.checkpoint import Checkpoint
 from looktwice.train.matcher.default import default_checkpoint
@@ -71,7 +72,7 @@ def serve_peer(task: str, kind: str, layout: Layout) -> Iterator[Server]:
     """`kind` is "stock" or "eager"."""
     with tempfile.TemporaryDirectory() as scratch:
         repository = Path(shutil.copytree(ours(task), Path(scratch, "peer")))
-        decide = releases.current(repository, task)
+        decide = ensembles.current(repository, task)
         heavy, threads = decide.with_suffix(f".{HEAVY[task]}"), 2 // layout.instances
         shutil.copy(stock_graph(task), heavy / GRAPH_FILE)
         shutil.copy(Path(__file__).with_name("peer_model.py"), decide / "1" / "model.py")

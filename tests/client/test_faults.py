@@ -11,7 +11,7 @@ import pytest
 from tritonclient.grpc import InferenceServerClient
 
 from looktwice.client import Client, Embedded, InputError, ModelError, Tls
-from looktwice.export import releases
+from looktwice.core.store import ensembles
 from looktwice.serve import server
 
 
@@ -58,7 +58,7 @@ def test_two_replicas_share_the_work_and_survive_the_loss_of_either(tiny, folder
 
 
 def test_nan_from_a_graph_is_an_error(tiny, parts):
-    file = releases.current(tiny, "classify").with_suffix(".classify") / "1" / "model.onnx"
+    file = ensembles.current(tiny, "classify").with_suffix(".classify") / "1" / "model.onnx"
     model = onnx.load(file)
     (bias,) = [tensor for tensor in model.graph.initializer if tensor.name == "head.bias"]
     bias.raw_data = np.full(4, np.nan, np.float32).tobytes()
