@@ -18,7 +18,7 @@ from looktwice.core.store.repository import open_release
 from looktwice.dataset.examples import make_request
 from looktwice.dataset.parts import part_namer
 from looktwice.evaluation.pairs import answer_pairs, read_pairs
-from looktwice.evaluation.rates import Inspect, Outcome, curve, interval, summarise
+from looktwice.evaluation.rates import Inspect, Outcome, curve, summarise
 from looktwice.evaluation.reports import write_results
 from looktwice.train.checkpoint import Checkpoint
 from looktwice.train.enroll.feature_cache import CachingRunner
@@ -97,4 +97,6 @@ def read_outcomes(folder: Path) -> list[Outcome]:
 
 
 def spread(draws: np.ndarray) -> str:
-    return "{value:.3f} ({low:.3f} to {high:.3f})".format(**interval(draws))
+    """A figure and its plain bootstrap interval. Entry 0 of `draws` is the figure, which may be a difference."""
+    low, high = np.quantile(draws[1:], [0.025, 0.975])
+    return f"{draws[0]:.3f} ({low:.3f} to {high:.3f})"

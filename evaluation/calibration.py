@@ -5,9 +5,7 @@ import math
 import numpy as np
 from scipy import stats
 
-MOST_OUTLIERS = 0.1  # A larger share of the scores is a kind of its own, not a stray.
-OUTLIER_CHANCE = 0.01  # How often a sample with no stray in it is thought to have one.
-LEAST_GAPS = 3
+OUTLIER_DEVIATIONS = 3.5  # The usual limit for a robust z-score.
 
 
 def least_count(share: float) -> int:
@@ -61,20 +59,6 @@ def upper_threshold_by_part(scores: np.ndarray, parts: np.ndarray, share: float)
 
 
 def outliers(scores: np.ndarray) -> np.ndarray:
-    """The indices of the few highest scores, if a gap parts them from the rest that chance does not explain.
-
-    In an exponential tail, k times the gap below the k-th highest score has the same distribution for every k
-    (Renyi). Each of the top gaps is tested against those further down, to the median.
-    """
-    order = np.argsort(scores)[::-1]
-    gaps = -np.diff(scores[order])[: len(scores) // 2]
-    spacings = gaps * np.arange(1, len(gaps) + 1)
-    most = math.ceil(MOST_OUTLIERS * len(scores))
-    for count in range(most, 0, -1):
-        below = spacings[count:]
-        if len(below) < LEAST_GAPS:
-            continue
-        ratio = spacings[count - 1] / max(below.mean(), 1e-9)
-        if stats.f.sf(ratio, 2, 2 * len(below)) < OUTLIER_CHANCE / most:
-            return order[:count]
-    return order[:0]
+    """The indices of the scores that lie far above the rest, by the median and its absolute deviation."""
+    deviation = stats.median_abs_deviation(scores, scale="normal")  # pyright: ignore[reportArgumentType]
+    return np.flatnonzero(scores > np.median(scores) + OUTLIER_DEVIATIONS * deviation)

@@ -11,6 +11,9 @@ from jinja2 import Environment
 from matplotlib.figure import Figure
 from PIL import Image, ImageOps
 
+from ..core.store.manifest import replace_file
+from .output import ALL, Headline, Table
+
 THUMBNAIL = (260, 260)
 
 Gallery = Sequence[tuple[np.ndarray, str]]  # Pictures and their captions.
@@ -25,40 +28,42 @@ class Curve:
     working_point: tuple[float, float]
 
     def png(self) -> bytes:
-        figure, file = Figure((5, 4.5), layout="constrained"), io.BytesIO()
+        figure = Figure((5, 4.5), layout="constrained")
         axes = figure.add_subplot(xlabel=self.x_label, ylabel=self.y_label, xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
         axes.plot(self.x, self.y)
         axes.plot(*self.working_point, "o", label="at the threshold")
         axes.grid()
-        axes.legend(loc="lower center")
+        axes.legend(loc="best")
+        file = io.BytesIO()
         figure.savefig(file, format="png", dpi=110)
         return file.getvalue()
 
 
 def write_report(
     file: Path,
+    *,
     title: str,
     facts: Mapping[str, object],
-    headlines: Mapping[str, Mapping[str, float]],
+    headlines: Sequence[Headline],
+    notes: Sequence[str],
+    tables: Mapping[str, Table],
     curves: Sequence[Curve],
-    table: Sequence[Sequence[str]],
     galleries: Mapping[str, Gallery],
 ) -> None:
-    """`headlines` are rates with their intervals, and `table` starts with its headings."""
-    template = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
-    page = (
-        Environment(autoescape=True)
-        .from_string(template)
-        .render(
-            title=title,
-            facts=facts,
-            headlines=headlines,
-            curves=[(_embedded(curve.png(), "png"), f"{curve.y_label} against {curve.x_label}") for curve in curves],
-            table=table,
-            galleries={name: [(_thumbnail(rgb), caption) for rgb, caption in each] for name, each in galleries.items()},
-        )
+    """`tables` and `galleries` are keyed by their headings."""
+    source = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
+    template = Environment(autoescape=True).from_string(source)
+    page = template.render(
+        title=title,
+        facts=facts,
+        headlines=headlines,
+        notes=notes,
+        tables=tables,
+        all=ALL,
+        curves=[(_embedded(curve.png(), "png"), f"{curve.y_label} against {curve.x_label}") for curve in curves],
+        galleries={name: [(_thumbnail(rgb), caption) for rgb, caption in each] for name, each in galleries.items()},
     )
-    file.write_text(page, encoding="utf-8", errors="backslashreplace")
+    replace_file(file, page.encode(errors="backslashreplace"))
 
 
 def _thumbnail(rgb: np.ndarray) -> str:

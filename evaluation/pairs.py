@@ -3,19 +3,24 @@
 import csv
 import random
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from ..core.errors import InputError
-from ..core.imaging import folders, images, masks
+from ..core.imaging import folders, images
+from ..core.imaging.faults import fault_named_in
+from ..core.inspection.request import DEFAULT_DEFECT
+from ..core.results import Finding
 from ..dataset.examples import Support, load_mask
 from ..dataset.parts import PartOf
 from ..dataset.tables import read_table
-from .rates import Inspect, Outcome, margin
+from .matching import Mark, Regions, best_iou
+from .rates import Inspect, Outcome, margin, scores
 
 COLUMNS = ("product", "defect", "kind", "support_image", "support_mask", "query_image", "query_mask")
 KINDS = ("positive", "good", "other_defect")
+MOST_SUPPORT_PAIRS = 8  # For each defect.
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,24 @@ def examples(pair: Pair, good: int, part_of: PartOf) -> dict[str, Any]:
     return {"supports": [Support(pair.support, pair.support_mask)], "good": choose_good(pair, good, part_of)}
 
 
+def support_pairs(pairs: Sequence[Pair]) -> list[Pair]:
+    """Positive pairs made of the supports, for each defect that has none in the table.
+
+    Each support is searched for in the next one of its defect. One that stands alone is searched for in itself.
+    """
+    has_positive = {(pair.product, pair.defect) for pair in pairs if pair.query_mask}
+    by_defect: dict[tuple[str, str], dict[Path, Pair]] = {}
+    for pair in pairs:
+        if (pair.product, pair.defect) not in has_positive:
+            by_defect.setdefault((pair.product, pair.defect), {})[pair.support] = pair
+    made = []
+    for by_support in by_defect.values():
+        shown = list(by_support.values())[:MOST_SUPPORT_PAIRS]
+        for pair, following in zip(shown, [*shown[1:], shown[0]], strict=True):
+            made.append(replace(pair, query=following.support, query_mask=following.support_mask))
+    return made
+
+
 def answer_pairs(
     inspect: Inspect,
     pairs: Sequence[Pair],
@@ -68,29 +91,60 @@ def answer_pairs(
     threshold: float | None = None,
     segmenter: str | None = None,
 ) -> Iterator[Outcome]:
+    """Each pair is answered with its mask and all its factors, so that any gate can be applied afterwards."""
     for pair in pairs:
         shown = examples(pair, good, part_of)
         with images.naming(pair.query):
-            (finding,) = inspect(pair.query, **shown, threshold=threshold, segmenter=segmenter, all_masks=True).findings
-        overlap = None
-        if pair.query_mask and finding.mask is not None:
-            with images.naming(pair.query_mask):
-                overlap = masks.iou(
-                    finding.mask, load_mask(pair.query_mask, (len(finding.mask), finding.mask.shape[1]))
-                )
+            try:
+                findings = inspect(
+                    pair.query, **shown, threshold=threshold, segmenter=segmenter, all_masks=True
+                ).findings
+            except InputError as error:
+                if (fault := fault_named_in(str(error))) is None:
+                    raise
+                findings = (_faulty_frame(fault),)
+        finding = findings[0]  # The support's. Any others are differences from the good images.
+        marks = [_mark(pair, pair.query_mask, findings)] if pair.query_mask else []
         yield Outcome(
             product=pair.product,
             defect=pair.defect,
             parts=(part_of(pair.support), part_of(pair.query)),
-            iou=overlap,
+            iou=marks[0]["iou"] if marks else None,
             confidence=finding.confidence,
             threshold=finding.threshold,
             factors=(finding.p_forward, finding.p_reverse or 0.0, finding.cycle_iou or 0.0),
             good=len(shown["good"]),
             image=str(pair.query),
-            margin=margin([finding]),
+            margin=margin(finding.confidence, finding.threshold),
             segmenter=finding.segmenter,
+            marks=marks,
+            findings=scores(findings) if len(findings) > 1 else (),
+            fault=finding.fault,
         )
+
+
+def _faulty_frame(fault: str) -> Finding:
+    """Stands in for the answer that a one-shot request does not give. No threshold passes it."""
+    return Finding(
+        defect=DEFAULT_DEFECT,
+        found=True,
+        confidence=1.0,
+        threshold=0.0,
+        p_forward=1.0,
+        p_reverse=1.0,
+        cycle_iou=1.0,
+        fault=fault,
+    )
+
+
+def _mark(pair: Pair, query_mask: Path, findings: Sequence[Finding]) -> Mark:
+    with images.naming(query_mask):
+        truth = load_mask(query_mask, images.size(pair.query))
+    drawn = [finding.mask for finding in findings if finding.mask is not None]
+    reported = [finding.mask for finding in findings if finding.mask is not None and finding.found]
+    instances, found = Regions(reported, truth).count([truth])
+    iou = best_iou(reported or drawn, truth, boxed=False)  # An unreported mask counts at a lower threshold.
+    return Mark(defect=pair.defect, iou=iou, instances=instances, found=found, named_right=None)
 
 
 def _pair(table: Path, number: int, row: dict[str, str]) -> Pair:
@@ -103,12 +157,11 @@ def _pair(table: Path, number: int, row: dict[str, str]) -> Pair:
     kind = row["kind"].casefold()
     if kind not in KINDS:
         raise InputError(f"{table}, line {number}: kind {row['kind']!r} is not one of {', '.join(KINDS)}")
-    query_mask = file("query_mask") if kind == "positive" else None
     return Pair(
-        row["product"],
-        row["defect"],
-        file("support_image"),
-        file("support_mask"),
-        file("query_image"),
-        query_mask,
+        product=row["product"],
+        defect=row["defect"],
+        support=file("support_image"),
+        support_mask=file("support_mask"),
+        query=file("query_image"),
+        query_mask=file("query_mask") if kind == "positive" else None,
     )

@@ -2,19 +2,19 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from .. import options
+from .. import dataset_options, options
 
 if TYPE_CHECKING:
-    from ...client.base import BaseClient
+    from ...evaluation.proposal import Proposal
 
 
 def evaluate(
     cases: Annotated[
-        Path, typer.Argument(help="A folder for each class; a CSV table of pairs; or a product's folder or COCO file.")
+        Path, typer.Argument(help="A folder for each class; a CSV table of pairs; or a product, as `enroll` reads it.")
     ],
     repository: options.Repository = None,
     url: options.Url = None,
@@ -25,47 +25,67 @@ def evaluate(
         float | None,
         typer.Option(metavar="SHARE", help="Then serve a new threshold that passes this share of the known or good."),
     ] = None,
+    yes: Annotated[
+        bool, typer.Option("--yes", help="Confirm a new threshold that lets known defects pass, without being asked.")
+    ] = False,
     gate: options.Gate = None,
     segmenter: options.Segmenter = None,
     parts: options.Parts = None,
+    split: dataset_options.Split = None,
+    reviewed: dataset_options.Reviewed = False,
+    unlabelled: dataset_options.Unlabelled = None,
+    include_trained: Annotated[
+        bool, typer.Option("--include-trained", help="Keep the images that the model was trained on. They flatter it.")
+    ] = False,
     out: Annotated[Path | None, typer.Option(help="Write report.html and results.json here.")] = None,
     json: options.Json = False,
 ) -> None:
-    """Measure how often a model is wrong, with 95% intervals."""
+    """Count a model's escapes and false rejects, with 95% intervals."""
+    from ...evaluation.run import Evaluation, EvaluationConfig
+
+    config = EvaluationConfig(
+        cases=cases,
+        repository=repository,
+        model=model,
+        good=good,
+        threshold=threshold,
+        calibrate=calibrate,
+        gate=gate,
+        segmenter=segmenter,
+        parts=parts,
+        reading=dataset_options.read_options(split, reviewed, unlabelled),
+        include_trained=include_trained,
+        out=out,
+        as_json=json,
+    )
+    with options.open_runner(repository, url, model, or_default=config.is_table) as runner:
+        evaluation = Evaluation(runner, config)
+        proposal = evaluation.run()
+    if proposal and repository:
+        _publish(proposal, repository, evaluation.model, confirmed=yes)
+
+
+def _publish(proposal: "Proposal", repository: Path, measured: dict[str, Any], confirmed: bool) -> None:
+    from ...client.printing import printable
     from ...core.errors import InputError
-    from ...dataset.parts import part_namer
-    from ...evaluation.run import Evaluation
     from ...export.releases import republish
 
-    if not cases.exists():
-        raise InputError(f"{cases} does not exist")
-    if calibrate is not None and not (0 < calibrate < 1 and repository and threshold is None):
-        raise InputError("--calibrate takes a share between 0 and 1, needs --repository, and replaces --threshold")
-    part_of, is_table = part_namer(parts), not cases.is_dir() and cases.suffix.lower() != ".json"
-    if out:
-        out.mkdir(parents=True, exist_ok=True)
-    with options.open_runner(repository, url, model, or_default=is_table) as runner:
-        described = runner.describe(model or _likely_model(runner, cases))
-        if described["task"] == "inspect" and not 0 <= (threshold or 0) <= 1:
-            raise InputError(f"the threshold must be between 0 and 1, not {threshold}")
-        evaluation = Evaluation(runner, described, part_of, threshold, calibrate, out, json)
-        if described["task"] == "classify":
-            change = evaluation.classes(cases)
-        else:
-            change = (
-                evaluation.pairs(cases, good, gate, segmenter) if is_table else evaluation.product(cases, segmenter)
-            )
-    if change and repository:
-        print(
-            f"{described['model']}: release {republish(repository, described['model'], change)} has the new threshold. "
-            "The rates above are the old one's: measure it on other images. `looktwice rollback` undoes it.",
-            file=sys.stderr,
-        )
-
-
-def _likely_model(runner: "BaseClient", cases: Path) -> str:
-    available = runner.models()
-    if "classify" not in available or not cases.is_dir() or any(cases.glob("*/*.json")):
-        return "inspect"
-    classes = set(runner.describe("classify").get("classes", ()))
-    return "classify" if "inspect" not in available or classes & {path.name for path in cases.iterdir()} else "inspect"
+    for line in proposal.explanation:
+        options.say(printable(line))
+    if proposal.objection:
+        warning = f"Warning: {printable(proposal.objection)}."
+        if confirmed:
+            options.say(warning)
+        elif not (sys.stdin.isatty() and typer.confirm(f"{warning}\nServe them all the same?", err=True)):
+            raise InputError(f"{proposal.objection}. Nothing was changed. To serve them all the same, add --yes")
+    release = republish(
+        repository,
+        measured["model"],
+        lambda _: proposal.settings,
+        calibration=proposal.record,
+        replaces=measured["release"],
+    )
+    options.say(
+        f"{measured['model']}: release {release} has the new threshold. "
+        "The rates above are the old one's: measure it on other images. `looktwice rollback` undoes it."
+    )

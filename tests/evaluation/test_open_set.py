@@ -36,3 +36,21 @@ def test_copies_of_one_part_do_not_narrow_an_interval():
 
     assert width(str) == pytest.approx(2 * 1.96 * 0.5 / 400**0.5, rel=0.15)
     assert width(lambda index: str(index % 20)) > 3 * width(str)
+
+
+def test_few_right_answers_are_no_certainty():
+    known = [Answer("", "a", str(index), "a", 1.0) for index in range(21)]
+    summary = summarise([*known, Answer("", "x", "only", "a", -1.0)], "a", 0)
+    lows = {name: summary[name]["low"] for name in ("accuracy", "accepted", "auroc", "oscr", "macro_f1")}
+    assert lows == pytest.approx(
+        {"accuracy": 0.839, "accepted": 0.839, "auroc": 0.025, "oscr": 0.025, "macro_f1": 0.513}, abs=0.015
+    )
+    assert (summary["escapes"]["count"], summary["escapes"]["of"]) == (0, 1)
+    assert summary["escapes"]["high"] == pytest.approx(0.975, abs=0.01)
+
+
+def test_a_faulty_frame_is_rejected_whatever_its_score():
+    answers = [Answer("", "a", "1", "a", 9.0, fault="black"), Answer("", "a", "2", "b", 1.0)]
+    summary = summarise(answers, "ab", 0)
+    assert [summary[name]["count"] for name in ("false_rejects", "wrong_labels")] == [1, 1]
+    assert (summary["frame_faults"], summary["accepted"]["value"]) == (1, 0.5)
