@@ -18,6 +18,7 @@ from ..core.inspection import enrolled
 from ..core.inspection.encoding import Query
 from ..core.inspection.inspector import Inspector
 from ..core.inspection.instances import logit
+from ..core.inspection.reverse_look import Matches
 from ..core.inspection.settings import Controls
 from ..core.results import GENERAL
 from ..core.store import ensembles, manifest, migrations
@@ -130,9 +131,12 @@ def _inspect(folder: Path, inspector: Inspector, step: Step | None) -> Answers:
         found.append(finding.mask)
     if product := inspector.settings.product:
         # A request would only be told that this picture is not the product, so the graphs are called directly.
-        logits = enrolled.score_maps(Query(inspector.run, query).encoded(1.0, None), Controls()).logits
+        encoded = Query(inspector.run, query).encoded(1.0, None)
+        logits = enrolled.score_maps(encoded, Controls()).logits
         for name, patches in zip(product.thresholds, logits, strict=True):
             scores[f"enrolled {name}"] = float(patches.mean())
+        if product.whole_part and product.whole_part.reverse:
+            scores["landmarks"] = float(Matches.of(encoded).excess.mean())
     return scores, found
 
 
