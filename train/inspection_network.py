@@ -12,7 +12,7 @@ from .common.torch_runner import Graph
 from .dinov.network import Dinov
 from .enroll.landmarks import Landmarks
 from .enroll.probe import Probe
-from .matcher.encoder import Backbone, BackboneSpec, Encoder, Gather, Pick
+from .matcher.encoder import Backbone, BackboneSpec, Encoder, Gather, Pick, Read
 from .matcher.head import Head
 from .matcher.scorer import Whiten
 
@@ -83,6 +83,7 @@ class InspectionNetwork(nn.Module):
                 {"first": any_features("first"), "second": any_features("second"), "index": index},
                 ("cells",),
             ),
+            "read": Graph(Read(), {"features": patches(50, "patches")}, ("vectors",)),
             "whiten": Graph(Whiten(), {"normal": normal}, ("whitener",)),
             "match": Graph(
                 self.head.matcher,

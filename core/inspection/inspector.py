@@ -7,7 +7,7 @@ from ..cache import Cache
 from ..errors import InputError, UnknownExamplesError
 from ..imaging import images
 from ..imaging.frame_measures import FrameMeasures
-from ..results import Finding, Inspection
+from ..results import GENERAL, Finding, Inspection
 from ..runtime.graphs import Run
 from . import cycle, enrolled, supports
 from .encoding import Query
@@ -81,8 +81,14 @@ class Inspector:
             explained = [finding.mask for finding in findings if finding.found and finding.mask is not None]
             compared = examples.golden.look(query.rgb(examples.window), request.threshold, explained)
             findings = _one_for_each_name([*findings, *compared])
-        if fault and not any(finding.found for finding in findings):
+        passes = not any(finding.found for finding in findings)
+        if fault and passes:
             raise fault.error()
+        # A frame that the trained segmenter has failed is not encoded a second time only to name the cause.
+        if passes or all(finding.segmenter == GENERAL for finding in findings):
+            fault = examples.unlikeness(query)
+            if fault and (fault.certain or passes):
+                raise fault.error()
         return findings
 
     def _search(

@@ -11,17 +11,18 @@ import numpy as np
 from ..cache import Cache
 from ..errors import InputError
 from ..imaging import images, masks
-from ..imaging.faults import UNUSABLE
+from ..imaging.faults import UNUSABLE, Fault
 from ..imaging.frame_checks import FrameReference, find_outliers
 from ..imaging.frame_measures import FrameMeasures
 from ..imaging.tiling import MAX_TILES, Grid, choose_scale, in_pixels
-from ..results import TRAINED
+from ..results import GENERAL, TRAINED
 from ..runtime.graphs import Run
 from .cycle import Exemplar, Target
 from .dinov import Ranking
 from .encoding import EncodedImage, Query
 from .golden import GoldenSamples
-from .matcher import Matching
+from .likeness import Overview, find_fault
+from .matcher import Matching, clear_patches
 from .request import Request
 from .settings import InspectorSettings
 
@@ -38,14 +39,26 @@ class EncodedSupports:
     window: images.Window | None
     frames: FrameReference
     golden: GoldenSamples | None
+    overviews: Mapping[float, Sequence[Overview]]  # By scale.
 
     @property
     def nbytes(self) -> int:
-        return (self.golden.nbytes if self.golden else 0) + sum(
+        overviews = sum(overview.nbytes for each in self.overviews.values() for overview in each)
+        golden = self.golden.nbytes if self.golden else 0
+        return overviews + golden + sum(
             exemplar.segmenter.nbytes + sum(target.encoded.nbytes + target.mask.nbytes for target in exemplar.targets)
             for each in self.exemplars.values()
             for exemplar in each.values()
         )
+
+    def unlikeness(self, query: Query) -> Fault | None:
+        """What the query's features show to be wrong with it, unless it is like the examples of some scale."""
+        fault = None
+        for scale, examples in self.overviews.items():
+            overview = Overview.of(query.encoded(scale, self.window))
+            if not (fault := find_fault(overview, examples, shows_part=self.frames.part is not None)):
+                break
+        return fault
 
 
 def prepare(run: Run, request: Request, cache: Cache, settings: InspectorSettings) -> EncodedSupports:
@@ -53,11 +66,13 @@ def prepare(run: Run, request: Request, cache: Cache, settings: InspectorSetting
     pictures = _decode(request)
     window = images.find_window(pictures[data] for data in request.support_images or request.good) or settings.window
     marks: dict[str, dict[bytes, np.ndarray]] = {name: {} for name in request.support_defects}
+    all_marks: dict[bytes, np.ndarray] = {}
     given = zip(request.support_images, request.support_masks, request.support_defects, strict=True)
     for number, (data, encoded_mask, name) in enumerate(given, 1):
         with images.naming(None, f"the mask of support {number}"):
             mask = masks.load(encoded_mask, images.size(pictures[data]))
         marks[name][data] = mask | marks[name].get(data, False)  # One image may come with several masks.
+        all_marks[data] = mask | all_marks.get(data, False)
     scales = {
         name: max(choose_scale(images.size(pictures[data]), masks.thickness(mask)) for data, mask in marked.items())
         for name, marked in marks.items()
@@ -66,32 +81,37 @@ def prepare(run: Run, request: Request, cache: Cache, settings: InspectorSetting
     tiles = sum(len(Grid(images.size(pictures[data]), scale).tiles) for data, scale in needed)
     if tiles > MAX_TILES:
         raise InputError(f"the supports and good images need {tiles} tiles, and the limit is {MAX_TILES}: send fewer")
+    measures = {
+        data: FrameMeasures.of(images.to_rgb(pixels, window), all_marks.get(data)) for data, pixels in pictures.items()
+    }
+    _check_good(request, measures)
+
+    overviews: dict[float, dict[bytes, Overview]] = {scale: {} for scale in scales.values()}
 
     def encoded(data: bytes, scale: float, segmenter: str) -> EncodedImage:
         key = hashlib.sha256(data).digest(), scale, window, segmenter
         query = Query(run, pictures[data], settings.tiles_at_once)
-        return cache.get(key, lambda: query.encoded(scale, window, segmenter))
+        image = cache.get(key, lambda: query.encoded(scale, window, segmenter))
+        # Taken now, since the cache may not have room to keep every image until the end.
+        if segmenter == GENERAL and data not in overviews[scale]:
+            clear = clear_patches(image.grid.cover(all_marks[data])) if data in all_marks else None
+            overviews[scale][data] = Overview.of(image, clear)
+        return image
 
     def exemplar(name: str, segmenter: str) -> Exemplar:
         marked = [(encoded(data, scales[name], segmenter), mask) for data, mask in marks[name].items()]
         if segmenter == TRAINED:
             return trained_exemplar(name, scales[name], marked)
-        good, targets = (encoded(data, scales[name], segmenter) for data in request.good), _targets(marked)
+        good = (encoded(data, scales[name], segmenter) for data in request.good)
+        targets = _targets(marked)
         return Exemplar(name, scales[name], Matching.of(marked, good, len(request.good), targets[0]), targets)
 
     exemplars = {name: {segmenter: exemplar(name, segmenter) for segmenter in settings.cascade} for name in marks}
-    defects: dict[bytes, np.ndarray] = {}
-    for marked in marks.values():
-        defects |= {data: mask | defects.get(data, False) for data, mask in marked.items()}
-    measures = {
-        data: FrameMeasures.of(images.to_rgb(pixels, window), defects.get(data)) for data, pixels in pictures.items()
-    }
-    _check_good(request, measures)
     golden = None
     if request.good:
         golden = GoldenSamples.of(
             good=[images.to_rgb(pictures[data], window) for data in dict.fromkeys(request.good)],
-            marked=[(images.to_rgb(pictures[data], window), mask) for data, mask in defects.items()],
+            marked=[(images.to_rgb(pictures[data], window), mask) for data, mask in all_marks.items()],
         )
     return EncodedSupports(
         exemplars=exemplars,
@@ -99,6 +119,7 @@ def prepare(run: Run, request: Request, cache: Cache, settings: InspectorSetting
         window=window,
         frames=FrameReference.of([*measures.values()]),
         golden=golden,
+        overviews={scale: [*each.values()] for scale, each in overviews.items()},
     )
 
 

@@ -110,6 +110,13 @@ class Pick(nn.Module):
         return (features[index],)
 
 
+class Read(nn.Module):
+    """The `read` graph: the backbone's part of gathered patches, as [n, width], for decisions to read."""
+
+    def forward(self, features: torch.Tensor) -> tuple[torch.Tensor]:
+        return (spaces(features)[0][0, 0],)
+
+
 class Gather(nn.Module):
     """The `gather` graph: the patches at `index` among those of `first` and then `second`, as [1, 1, n, C]."""
 
