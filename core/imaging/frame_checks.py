@@ -22,7 +22,7 @@ THUMBNAIL_SIDE = 32
 SHARP = 0.22  # Focus is judged at the finest level of the pyramid at which the examples are this sharp.
 CRISP = 0.7  # With edges crisper than this, a part's straight edge can look like a seam.
 WHITE = 1.2  # A frame with less `structure` than this is white noise.
-TEXTURED = 3.0  # A product with more `structure` than this never is.
+TEXTURED = 3.0  # A product never is, if even one example has more than this.
 ROW_SEAM = 0.5  # The least `strength` of a seam between rows ...
 COLUMN_SEAM = 1.5  # ... and between columns, where frames seldom tear.
 
@@ -76,9 +76,9 @@ class FocusLimits:
         levels = min(len(example.detail) - _halvings(example, side) for example in examples) - 2
         for level in range(1, levels):
             measured = [(example, level + _halvings(example, side)) for example in examples]
-            sharpness = [example.sharpness(own) for example, own in measured]
-            detail = min(example.clean_detail(own) for example, own in measured)
-            if (usual := median(sharpness)) >= SHARP and detail > 0:
+            sharpness = [example.denoised_sharpness(own) for example, own in measured]
+            detail = min(example.detail[own] for example, own in measured)
+            if (usual := median(sharpness)) >= SHARP and detail > 0.2:
                 # Blur brings all surfaces to much the same sharpness, so a very sharp one is allowed a longer fall.
                 limit = min(0.55 * usual, 0.27 * math.sqrt(usual), 0.7 * min(sharpness))
                 return cls(level=level, sharpness=limit, detail=detail, side=side, many=len(examples) >= MANY)
@@ -88,27 +88,38 @@ class FocusLimits:
         level = self.level + _halvings(frame, self.side)
         if level + 2 >= len(frame.detail):
             return None
-        detail = frame.clean_detail(level) / self.detail
-        if frame.sharpness(level) < self.sharpness:
-            # A wide, soft defect lowers the sharpness too, but it takes no fine detail away.
-            return Fault("defocused", certain=detail < 0.6)
-        return Fault("defocused") if self.many and detail < 0.3 else None
+        detail_left = frame.detail[level] / self.detail
+        if detail_left < 0.6 and frame.denoised_sharpness(level) < self.sharpness:
+            return Fault("defocused")
+        if detail_left < 0.35 and self.many:
+            return Fault("defocused")
+        # A wide, soft defect lowers the sharpness too, though it takes no fine detail away.
+        return Fault("defocused", certain=False) if frame.sharpness(level) < self.sharpness else None
 
 
 @dataclass(frozen=True)
 class NoiseLimits:
-    """The most grain and the least structure that the examples have."""
+    """The most grain that the examples have, and whether the product is surely unlike white noise."""
 
     grain: float
-    structure: float
+    textured: bool
+
+    @classmethod
+    def of(cls, examples: Sequence[FrameMeasures]) -> "NoiseLimits":
+        # At coarser levels, a marked defect leaks past its mask.
+        structure = min(example.structure(coarsest=2) for example in examples)
+        return cls(
+            grain=max(example.grain for example in examples),
+            textured=structure > (1.5 * WHITE if len(examples) >= MANY else TEXTURED),
+        )
 
     def fault(self, frame: FrameMeasures) -> Fault | None:
-        if frame.grain > max(4 * self.grain, 130) and frame.structure < TEXTURED < self.structure:
+        if self.textured and frame.grain > max(4 * self.grain, 130) and frame.structure() < TEXTURED:
             return Fault("noise")  # The part may still show through.
-        if frame.structure > WHITE:
+        if frame.structure() > WHITE:
             return None
         # Some fine surfaces are all but white noise themselves.
-        if self.structure < TEXTURED and frame.grain < max(1.05 * self.grain, 100):
+        if not self.textured and frame.grain < max(1.05 * self.grain, 100):
             return None
         return Fault("noise" if frame.grain > 40 else "empty")
 
@@ -152,6 +163,7 @@ class PartLimits:
 
     contrast: float
     cut: float
+    pixels: int  # In a frame with more than this, the part may be too small a share to measure.
 
     @classmethod
     def of(cls, examples: Sequence[FrameMeasures]) -> "PartLimits | None":
@@ -162,6 +174,7 @@ class PartLimits:
         return cls(
             contrast=0.3 * min(each.contrast for each in outlines),
             cut=0.08 + max(each.cut_by_drift for each in outlines),
+            pixels=2 * max(math.prod(example.size) for example in examples),
         )
 
 
@@ -186,7 +199,7 @@ class FrameReference:
             row_limits, column_limits = SeamLimits.of_drawings(rows), SeamLimits.of_drawings(columns)
         else:
             row_limits = SeamLimits.of(rows, ROW_SEAM, least_reach=0.9 if crisp else 0.3)
-            column_limits = SeamLimits.of(columns, COLUMN_SEAM, least_reach=0.9)
+            column_limits = replace(SeamLimits.of(columns, COLUMN_SEAM, least_reach=0.9), repeats=1.0)
         # A blur that resizing would hide does no harm.
         useful_side = input_side and min(2 * input_side, max(min(example.size) for example in examples))
         return replace(
@@ -210,10 +223,7 @@ class FrameReference:
                 contrast=min(example.exposure.contrast for example in examples),
             ),
             size=SizeLimits(height=side, width=side, steady=None),
-            noise=NoiseLimits(
-                grain=max(example.grain for example in examples),
-                structure=min(example.structure for example in examples),
-            ),
+            noise=NoiseLimits.of(examples),
         )
 
     @classmethod
@@ -234,13 +244,14 @@ class FrameReference:
         """What is wrong with a frame. A certain fault goes before one that is not."""
         if self.size and self.size.is_thumbnail(frame.size):
             return Fault("too small")
-        if name := self.exposure.fault(frame.exposure):
+        if name := _exposure_fault(frame.exposure, self.exposure):
             return Fault(name)
         if self.noise and (noise := self.noise.fault(frame)):
             return noise
         if self.size and self.size.is_crop(frame.size) and not self._is_shrunk(frame):
             return Fault("cropped")
-        if self.part and frame.outline.contrast < self.part.contrast:
+        part = self.part_limits(frame.size)
+        if part and frame.outline.contrast < part.contrast:
             return Fault("empty")
         seams = (self.rows and self.rows.fault(frame.rows), self.columns and self.columns.fault(frame.columns))
         tears = sorted(filter(None, seams), key=lambda tear: not tear.certain)
@@ -248,9 +259,13 @@ class FrameReference:
             return tears[0]
         if self.focus and (blur := self.focus.fault(frame)):
             return blur
-        if self.part and frame.outline.cut > self.part.cut:
+        if part and frame.outline.cut > part.cut:
             return Fault("cropped", certain=False)
         return tears[0] if tears else None
+
+    def part_limits(self, size: tuple[int, int]) -> PartLimits | None:
+        """An inspection's examples may have been cut out of a far larger frame, of which they then say little."""
+        return self.part if self.part and (self.input_side or math.prod(size) <= self.part.pixels) else None
 
     def _is_shrunk(self, frame: FrameMeasures) -> bool:
         """Whether a small frame seems to be a whole one at a lower resolution, which only a classifier can use."""
@@ -272,6 +287,16 @@ def find_outliers(examples: Sequence[FrameMeasures]) -> list[Fault | None]:
         majority = 0.5 if commonest and commonest.name in EXPOSURE_FAULTS else 0.8
         outliers.append(commonest if against.total() > majority * len(votes) else None)
     return outliers
+
+
+def _exposure_fault(frame: Exposure, examples: Exposure) -> str | None:
+    if frame.highlights < 0.12 * examples.highlights:
+        return "black"
+    if frame.shadows >= 250 > examples.shadows + 10:
+        return "saturated"
+    if frame.contrast < min(4.0, 0.1 * examples.contrast - 1):
+        return "blank"
+    return None
 
 
 def _is_standard(size: tuple[int, int]) -> bool:

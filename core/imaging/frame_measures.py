@@ -11,11 +11,12 @@ import numpy as np
 
 THUMBNAIL = 96  # Averaging down to this side removes sensor noise, which would pass for contrast.
 SAMPLED_PIXELS = 2**16  # Detail is measured on evenly spaced rows that hold about this many pixels.
-FLOAT_PIXELS = 2**20  # A larger level of the pyramid stays in 8 bits, to save memory.
+BAND = 256  # Rows that are turned into floats at once.
 LEAST_LEVEL = 8  # The pyramid ends before a side is shorter than this.
 # The detail that white noise leaves at each level of the pyramid, as a share of what it has at the first.
 WHITE_NOISE = (1.0, 0.186, 0.073, 0.035, 0.017)
 UNMEASURED = 1000.0  # The structure of a frame that is too small to tell from noise.
+BANDING = 0.36  # The detail that rounding to 8 bits leaves on a smooth gradient.
 SENSOR_GRAIN = 9.0  # The detail of noise with a standard deviation of 2 grey levels.
 
 DRIFT = 26  # Pixels at the frame's edge that a shifted or turned part may bring into view, or take out of it.
@@ -33,23 +34,7 @@ class Exposure:
     contrast: float
 
     @classmethod
-    def summary(cls, exposures, high=max, low=min) -> "Exposure":  # noqa: ANN001
-        shadows, highlights, contrasts = zip(*(vars(each).values() for each in exposures), strict=True)
-        return cls(high(shadows), low(highlights), low(contrasts))
-
-    def fault(self, frame: "Exposure") -> str | None:
-        """What is wrong with a frame, next to pictures of this exposure."""
-        if frame.highlights < 0.12 * self.highlights:
-            return "black"
-        if frame.shadows >= 250 > self.shadows + 10:
-            return "saturated"
-        if frame.contrast < min(4.0, 0.1 * self.contrast - 1):
-            return "blank"
-        return None
-
-    @classmethod
     def of(cls, grey: np.ndarray, skip: np.ndarray | None) -> "Exposure":
-        grey = cv2.cvtColor(grey, cv2.COLOR_RGB2GRAY) if grey.ndim == 3 else grey
         thumbnail = cv2.resize(grey, (THUMBNAIL, THUMBNAIL), interpolation=cv2.INTER_AREA)
         low, high = np.percentile(thumbnail[_clear(skip, thumbnail.shape)], [0.5, 99.5])
         return cls(shadows=float(low), highlights=float(high), contrast=float(high - low))
@@ -129,7 +114,8 @@ class Outline:
         down, across = part[:, drift:-drift].mean(axis=1), part[drift:-drift].mean(axis=0)
         inwards = np.array([down, down[::-1], across, across[::-1]])[:, : drift + 1]
         # A part that is cut reaches well in from the edge. A strip that drift brings into view does not.
-        cut = inwards.min(axis=1)
+        # Nor is a part cut if it only grazes the edge, and widens quickly further in.
+        cut = inwards.min(axis=1) * (inwards[:, 0] > 0.6 * inwards[:, -1])
         return cls(
             contrast=contrast,
             area=float((part & _clear(skip, part.shape)).mean()),
@@ -204,39 +190,46 @@ class FrameMeasures:
         """The detail from one pixel to the next."""
         return self.detail[0] if self.detail else 0.0
 
-    @property
-    def structure(self) -> float:
+    def structure(self, coarsest: int = len(WHITE_NOISE) - 1) -> float:
         """The largest factor by which the detail at some level differs from that of white noise of the same grain."""
-        levels = range(1, min(len(WHITE_NOISE), len(self.detail) - 1))  # The last has too few pixels.
-        ratios = [(self.detail[level] + 0.01) / (WHITE_NOISE[level] * self.grain + 0.01) for level in levels]
+        levels = range(1, min(coarsest + 1, len(self.detail) - 1))  # The last level has too few pixels.
+        ratios = [(self.detail[level] + 0.02) / (WHITE_NOISE[level] * self.grain + 0.02) for level in levels]
         return max((max(ratio, 1 / ratio) for ratio in ratios), default=UNMEASURED)
-
-    def clean_detail(self, level: int) -> float:
-        """The detail at a level, less what sensor noise may account for. Noise outlives a loss of focus."""
-        # More grain than this, on a surface with so little else, is the surface's own.
-        sensor = min(self.grain, max(SENSOR_GRAIN, 1.5 * self.detail[level + 2]))
-        noise = WHITE_NOISE[level] * sensor if level < len(WHITE_NOISE) else 0.0
-        return math.sqrt(max(self.detail[level] ** 2 - noise**2, 0.0))
 
     def sharpness(self, level: int) -> float:
         """The detail at a level, over that two levels coarser. It does not depend on exposure."""
-        return self.clean_detail(level) / (self.detail[level + 2] + 0.01)
+        return self.detail[level] / (self.detail[level + 2] + 0.01)
+
+    def denoised_sharpness(self, level: int) -> float:
+        """Without the detail that sensor noise may account for, since noise outlives a loss of focus."""
+        # More grain than this, on a surface with so little else, is the surface's own.
+        sensor = min(self.grain, max(SENSOR_GRAIN, 1.5 * self.detail[level + 2]))
+        noise = max(WHITE_NOISE[level] * sensor if level < len(WHITE_NOISE) else 0.0, BANDING)
+        return math.sqrt(max(self.detail[level] ** 2 - noise**2, 0.0)) / (self.detail[level + 2] + 0.01)
 
 
 def _detail(grey: np.ndarray, skip: np.ndarray | None) -> tuple[float, ...]:
     level, detail = grey, []
     while min(level.shape) >= LEAST_LEVEL:
-        if level.size <= FLOAT_PIXELS:
-            level = level.astype(np.float32, copy=False)
         step = _row_step(level)
         above, centre, below = (rows.astype(np.float32, copy=False) for rows in _row_triples(level, step))
         laplacian = above[:, 1:-1] + below[:, 1:-1] + centre[:, :-2] + centre[:, 2:] - 4 * centre[:, 1:-1]
         if skip is not None:
-            clear = _clear(skip, level.shape, border=2)[1:-1:step, 1:-1]
+            clear = _clear(skip, level.shape, border=3)[1:-1:step, 1:-1]
             laplacian = laplacian[clear] if clear.any() else laplacian
         detail.append(float(np.sqrt(np.square(laplacian).mean())))
-        level = cv2.pyrDown(level)
+        level = _halved(level)
     return tuple(detail)
+
+
+def _halved(level: np.ndarray) -> np.ndarray:
+    """The pyramid's next level, in floats, since rounding would add detail. It is made in bands, to save memory."""
+    halved = np.empty(((level.shape[0] + 1) // 2, (level.shape[1] + 1) // 2), np.float32)
+    for top in range(0, len(level), BAND):
+        above = min(top, 2)  # The filter reads two rows beyond the band.
+        band = cv2.pyrDown(level[top - above : top + BAND + 2].astype(np.float32, copy=False))
+        halved[top // 2 : (top + BAND) // 2] = band[above // 2 :][: BAND // 2]
+    return halved
 
 
 def _row_step(level: np.ndarray) -> int:

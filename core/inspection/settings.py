@@ -10,7 +10,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..imaging import masks
-from ..imaging.frame_checks import Exposure, FrameReference
+from ..imaging.frame_checks import FrameReference
 from ..imaging.images import Window
 from ..results import GENERAL, TRAINED
 from . import instances
@@ -74,22 +74,17 @@ class ProductSettings:
     scale: float
     thresholds: Mapping[str, float]
     calibrated: bool
-    exposure: Exposure | None = None
-    largest_median_distance: float = 0.0  # A frame whose typical patch is further from normal shows something else.
-    controls: Controls = Controls()
+    frames: FrameReference
+    largest_median_distance: float  # A frame whose typical patch is further from normal than this shows something else.
+    controls: Controls
     prompts: Sequence[Sequence[float]] = ()  # The trained segmenter's, for each named defect.
     trained_offset: float = 0.0  # Added to its logits, so that one threshold serves both segmenters.
     whole_part: WholePart | None = None  # None for a product with no shape of its own.
-    frames: FrameReference = None  # pyright: ignore[reportAssignmentType]
-
-    def __post_init__(self) -> None:
-        if self.frames is None and self.exposure:
-            object.__setattr__(self, "frames", FrameReference(self.exposure))
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> "ProductSettings":
-        frames = FrameReference.from_json(document.get("frames") or {"exposure": document["exposure"]})
-        parts = {"exposure": None, "frames": frames, "controls": Controls(**document["controls"])}
+        frames = FrameReference.from_json(document["frames"])
+        parts = {"frames": frames, "controls": Controls(**document["controls"])}
         if document.get("whole_part"):
             parts["whole_part"] = WholePart.from_json(document["whole_part"])
         return cls(**{**document, **parts})

@@ -54,9 +54,10 @@ class EncodedSupports:
     def unlikeness(self, query: Query) -> Fault | None:
         """What the query's features show to be wrong with it, unless it is like the examples of some scale."""
         fault = None
+        shows_part = self.frames.part_limits(query.size) is not None
         for scale, examples in self.overviews.items():
             overview = Overview.of(query.encoded(scale, self.window))
-            if not (fault := find_fault(overview, examples, shows_part=self.frames.part is not None)):
+            if not (fault := find_fault(overview, examples, shows_part)):
                 break
         return fault
 

@@ -139,7 +139,10 @@ def _from_2(document: Document) -> Document:
     if document["task"] == "classify":
         return document | {"settings": _renamed(settings, "framing", "preprocessing")}
     if settings["product"]:
-        settings = settings | {"product": _renamed(settings["product"], "strangest", "largest_median_distance")}
+        product = _renamed(settings["product"], "strangest", "largest_median_distance")
+        # It learned nothing else of its frames, so its other frame checks stay off.
+        product["frames"] = {"exposure": product.pop("exposure")}
+        settings = settings | {"product": product}
     if network := document.get("network"):
         backbone = {"name": "facebook/dinov2-small", "layers": [4, 6, 8, 10], "width": 384, "patch": 14}
         document = document | {
