@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from ..client import Embedded
-from ..client.pictures import BLUE, GREEN, RED, contact_sheet, outlined
+from ..client.pictures import BLUE, GREEN, RED, Colour, contact_sheet, outlined
 from ..core.imaging import masks
 from ..core.store import manifest
 from ..dataset.classes import find_classes
@@ -34,13 +34,16 @@ Classify your own images, given a folder for each class:
   {command} export checkpoint --out repository
   {command} classify IMAGE... --repository repository
 
-Inspect your own parts, given one marked example:
+Inspect your own parts, given one marked example or a good part:
   {command} inspect IMAGE... --support EXAMPLE --mask MASK --out masks
+  {command} inspect IMAGE... --good GOLDEN --out masks
 
-Serve the demo's models on Triton, and call them from another terminal:
+With the "triton" extra (make install), serve the demo's models and call them from another terminal:
   {command} serve {out}/repository
   {command} classify {out}/new-parts --url 127.0.0.1:8001
   {command} inspect {out}/plates --support {out}/support.png --mask {out}/support-mask.png --url 127.0.0.1:8001"""
+
+Panel = tuple[np.ndarray, str, Colour]
 
 
 def run_demo(out: Path) -> None:
@@ -61,7 +64,8 @@ def run_demo(out: Path) -> None:
     export({"classify": classifier, "inspect": default_checkpoint()}, out / "repository")
     with Embedded(out / "repository") as runner:
         _classify(runner, rng, out)
-        _inspect(runner, rng, out)
+        panels = [*_inspect(runner, rng, out), *_compare(runner, rng, out)]
+    contact_sheet(panels, 4).save(out / "inspect.png")
     print(NEXT.format(out=shlex.quote(str(out)), command=shlex.quote(sys.argv[0])))
 
 
@@ -78,7 +82,7 @@ def _classify(runner: Embedded, rng: np.random.Generator, out: Path) -> None:
     contact_sheet(panels, len(panels)).save(out / "classify.png")
 
 
-def _inspect(runner: Embedded, rng: np.random.Generator, out: Path) -> None:
+def _inspect(runner: Embedded, rng: np.random.Generator, out: Path) -> list[Panel]:
     print("\nInspecting plates, from one marked scratch.")
     support, mask = drawings.plate(rng, "scratch")
     _save(support, out / "support.png")
@@ -94,7 +98,21 @@ def _inspect(runner: Embedded, rng: np.random.Generator, out: Path) -> None:
         )
         colour = RED if finding.found else GREEN
         panels.append((outlined(image, finding.mask, RED), f"{answer.verdict} ({finding.confidence:.2f})", colour))
-    contact_sheet(panels, len(panels)).save(out / "inspect.png")
+    return panels
+
+
+def _compare(runner: Embedded, rng: np.random.Generator, out: Path) -> list[Panel]:
+    print("\nComparing a plate with a golden sample.")
+    golden = _save(drawings.plate(rng)[0], out / "golden.png")
+    image = _save(drawings.plate(rng, "missing hole")[0], out / "missing-hole.png")
+    answer = runner.inspect(image, good=[golden])
+    finding = max(answer.findings, key=lambda finding: finding.confidence)
+    print(f"  missing hole -> {answer.verdict}: {finding.defect}, confidence {finding.confidence:.2f}")
+    caption = f"{answer.verdict}: {finding.defect}" if finding.found else answer.verdict
+    return [
+        (golden, "the golden sample", BLUE),
+        (outlined(image, finding.mask, RED), caption, RED if finding.found else GREEN),
+    ]
 
 
 def _save(rgb: np.ndarray, path: Path) -> np.ndarray:

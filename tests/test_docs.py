@@ -19,7 +19,19 @@ from looktwice.export.default_repository import default_repository
 from looktwice.serve import server
 
 ROOT = Path(__file__).parents[1]
-PAGES = ("classify", "inspect", "enroll", "segmenter", "serving", "evaluate", "protocol", "deploy")
+PAGES = (
+    "classify",
+    "inspect",
+    "enroll",
+    "datasets",
+    "segmenter",
+    "export",
+    "serving",
+    "client",
+    "evaluate",
+    "protocol",
+    "deploy",
+)
 FILES = [ROOT / "docs" / f"{name}.md" for name in PAGES] + [ROOT / "README.md"]
 # These need a browser, an hour or a GPU, and have tests of their own. Here they are only parsed.
 ONLY_PARSED = ("ui", "train segmenter", "export plant=", "--model plant", "--target tensorrt")

@@ -18,6 +18,7 @@ SIDES = (64, 128, 256)  # The longest side of each level of the pyramid. Guesses
 STEPS = (10, 6, 3)  # ECC iterations at each level.
 SETTLED = 0.7  # A guess that correlates this well needs no costlier one beside it.
 RIVAL = 0.15  # Guesses that correlate within this of the best are told apart by `_mismatch`.
+LONGEST_SHIFT = 0.25  # Of the longer side. A part that moves further is found by its silhouette or keypoints.
 ANGLES = 90
 TURNS = 3  # How many of the best angles are refined.
 MOST_SYMMETRIES = 8
@@ -62,7 +63,7 @@ class Aligner:
         greys = self._pyramid(query)
         levels = [_edges(grey) for grey in greys]
 
-        (shifted,) = found = self._coarse(levels, [self._shift_guess(greys)])
+        (shifted,) = found = self._coarse(levels, [self._shift_guess(levels[1])])
         tried = fixtured_first and shifted.correlation >= SETTLED
         if tried:
             yield self._fine(levels, shifted)
@@ -116,13 +117,14 @@ class Aligner:
         compact = cv2.erode(difference, np.ones((3, 3), np.uint8))
         return float(np.sum(compact**2 + 0.03 * difference**2) / max(1, seen.sum()))
 
-    def _shift_guess(self, greys: list[np.ndarray]) -> np.ndarray:
-        """By phase correlation, for a part in a fixture."""
-        height, width = self._greys[1].shape
-        query = cv2.warpAffine(greys[1], np.eye(2, 3), (width, height), borderMode=cv2.BORDER_REPLICATE)
-        window = np.outer(np.hanning(height), np.hanning(width)).astype(np.float32) ** 0.5
-        (x, y), _ = cv2.phaseCorrelate(self._greys[1] - self._greys[1].mean(), query - query.mean(), window)
-        return _rescaled(np.array([[1, 0, x], [0, 1, y], [0, 0, 1.0]]), 1 / self._scales[1])
+    def _shift_guess(self, edges: np.ndarray) -> np.ndarray:
+        """For a part in a fixture: the shift at which the edges correlate best."""
+        height, width = self._levels[1].shape
+        reach = round(LONGEST_SHIFT * max(height, width))
+        centred = np.array([[1, 0, reach], [0, 1, reach]], np.float64)
+        padded = cv2.warpAffine(edges, centred, (width + 2 * reach, height + 2 * reach))
+        _, _, _, (x, y) = cv2.minMaxLoc(cv2.matchTemplate(padded, self._levels[1], cv2.TM_CCORR))
+        return _rescaled(np.array([[1, 0, x - reach], [0, 1, y - reach], [0, 0, 1.0]]), 1 / self._scales[1])
 
     def _silhouette_guesses(self, grey: np.ndarray, edges: np.ndarray) -> Iterator[np.ndarray]:
         """For a part on a plain background: match the silhouettes' moments, then try every angle."""

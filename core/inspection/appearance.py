@@ -81,13 +81,14 @@ def _lighting(query: np.ndarray, reference: np.ndarray) -> np.ndarray:
     """The [3, 4] gain and offset of each axis that bring colours [n, 3] to the reference's, outliers aside."""
     if not len(query):
         return np.eye(3, 4)
-    query, reference, weights = query.astype(np.float64), reference.astype(np.float64), np.ones(query.shape)
-    gain, offset = np.ones(3), np.zeros(3)
-    for _ in range(3):
+    query, reference = query.astype(np.float64), reference.astype(np.float64)
+    gain, offset = np.ones(3), np.median(reference - query, axis=0)
+    for _ in range(4):
+        weights = 1 / (1 + ((gain * query + offset - reference) / 20) ** 2) ** 2
         query_mean, reference_mean = (np.average(each, axis=0, weights=weights) for each in (query, reference))
-        covariance = np.average((query - query_mean) * (reference - reference_mean), axis=0, weights=weights)
-        variance = np.average((query - query_mean) ** 2, axis=0, weights=weights)
-        gain = np.clip((covariance + 9) / (variance + 9), *GAINS)  # An axis that holds only noise keeps a gain of 1.
+        query_variance = np.average((query - query_mean) ** 2, axis=0, weights=weights)
+        reference_variance = np.average((reference - reference_mean) ** 2, axis=0, weights=weights)
+        # The constant keeps the gain near 1 on an axis that holds only noise.
+        gain = np.sqrt((reference_variance + 25) / (query_variance + 25)).clip(*GAINS)
         offset = reference_mean - gain * query_mean
-        weights = 1 / (1 + ((gain * query + offset - reference) / 20) ** 2)
     return np.column_stack([np.diag(gain), offset])

@@ -52,15 +52,7 @@ def named(
     rim = around > 0
     own_edges, good_edges = (np.bincount(around[rim], _edge_strength(plane)[rim], count) for plane in (own, good))
     kinds = np.where(own_edges > good_edges, NAMES.index(EXTRA), NAMES.index(MISSING))
-
-    # Two regions that outweigh the rest, and between which one thing seems to have moved.
-    areas = stats[:, cv2.CC_STAT_AREA] * (np.arange(count) > 0)
-    large = np.flatnonzero(areas > areas.max() / 4)
-    if len(large) == 2 and kinds[large[0]] != kinds[large[1]] and areas[large].min() > areas[large].max() / 2:
-        gone, come = sorted(large, key=kinds.__getitem__)
-        change = abs(float(np.median(good[labels == gone])) - float(np.median(own[labels == come])))
-        if change < 0.25 * comparison.pose.template.appearance.contrast:
-            kinds[large] = NAMES.index(MISPLACED)
+    kinds[_moved(comparison, labels, stats[:, cv2.CC_STAT_AREA], kinds)] = NAMES.index(MISPLACED)
 
     back = np.linalg.inv(comparison.aligned.placement.transform)
     differences = []
@@ -108,6 +100,20 @@ def findings(
             )
         )
     return answers
+
+
+def _moved(comparison: Comparison, labels: np.ndarray, areas: np.ndarray, kinds: np.ndarray) -> list[int]:
+    """The labels of a missing and an extra region that outweigh the rest and look alike, as when a hole has moved."""
+    areas = areas * (np.arange(len(areas)) > 0)  # Label 0 is the background.
+    large = sorted(np.flatnonzero(areas > areas.max() / 4).tolist(), key=kinds.__getitem__)
+    if len(large) != 2 or kinds[large[0]] == kinds[large[1]] or areas[large].min() < areas[large].max() / 2:
+        return []
+    appearance = comparison.pose.template.appearance
+    own, good = comparison.aligned.colours[0], appearance.colours[0]
+    change = cv2.absdiff(own, good)
+    gone = np.average(good[labels == large[0]], weights=change[labels == large[0]] + 1e-3)
+    come = np.average(own[labels == large[1]], weights=change[labels == large[1]] + 1e-3)
+    return large if abs(gone - come) < 0.25 * appearance.contrast else []
 
 
 def _apart_from(mask: np.ndarray, other: np.ndarray) -> np.ndarray:

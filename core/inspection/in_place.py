@@ -16,6 +16,7 @@ from .appearance import Aligned, Appearance
 from .template import CHANNELS, COLOUR_CHANNELS, SIZES, Channel, Template
 
 MOST_PLACEMENTS = 4  # For each pose. Only a query that fails at the first pays for the others.
+ALIKE = 0.05  # Placements whose correlations are this close fit equally well.
 BLOCK = 40  # Pixels.
 ADAPTIVE_MARGIN = 3.5
 
@@ -107,10 +108,16 @@ def compare(poses: Sequence[Pose], rgb: np.ndarray, ignored: np.ndarray | None =
             comparison = Comparison.of(pose, pose.template.appearance.align(rgb, placement, ignored))
             if comparison.score < level:
                 return comparison
-            if best is None or comparison.score < 0.8 * best.score:  # A less likely placement must do clearly better.
+            if best is None or _explains_better(comparison, best):
                 best = comparison
     assert best
     return best
+
+
+def _explains_better(new: Comparison, old: Comparison) -> bool:
+    """A lower score alone is not enough, since a wrong placement can put the fault out of view."""
+    gain = new.aligned.placement.correlation - old.aligned.placement.correlation
+    return gain > ALIKE or (gain > -ALIKE and new.score < 0.8 * old.score)
 
 
 def _usual_peak(values: np.ndarray, outline: np.ndarray, share: float) -> float:

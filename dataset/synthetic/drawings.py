@@ -24,11 +24,13 @@ def hardware(rng: Generator, kind: str) -> np.ndarray:
 def plate(
     rng: Generator, defect: str | None = None, size: tuple[int, int] = (256, 256)
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A brushed plate with four holes, and the bool mask of its defect: "scratch", "stain" or none."""
+    """A brushed plate with four holes, and the bool mask of its defect: "scratch", "stain", "missing hole" or none."""
     height, width = size
     grey = rng.uniform(135, 160) + _brushing(rng, height, width)
-    for x, y in ((30, 30), (width - 30, 30), (30, height - 30), (width - 30, height - 30)):
-        cv2.circle(grey, (x, y), 12, (35,), -1, cv2.LINE_AA)
+    holes = [(30, 30), (width - 30, 30), (30, height - 30), (width - 30, height - 30)]
+    undrilled = holes.pop() if defect == "missing hole" else None
+    for hole in holes:
+        cv2.circle(grey, hole, 12, (35,), -1, cv2.LINE_AA)
     drawn, centre = np.zeros(size, np.uint8), rng.uniform(0.35, 0.65, 2) * (width, height)
     if defect == "scratch":
         heading = rng.uniform(0.6, 2.5) + np.cumsum(rng.normal(0, 0.06, 12))
@@ -39,6 +41,8 @@ def plate(
     alpha = cv2.GaussianBlur(drawn / 255, (0, 0), 0.8)[..., None]
     image = grey[..., None] * (0.97, 1.0, 1.04)
     marked = image + 80 if defect == "scratch" else image * (0.75, 0.5, 0.3)
+    if undrilled:
+        cv2.circle(drawn, undrilled, 12, (255,), -1)
     return (image + alpha * (marked - image)).clip(0, 255).astype(np.uint8), drawn > 127
 
 
