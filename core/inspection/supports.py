@@ -45,10 +45,15 @@ class EncodedSupports:
     def nbytes(self) -> int:
         overviews = sum(overview.nbytes for each in self.overviews.values() for overview in each)
         golden = self.golden.nbytes if self.golden else 0
-        return overviews + golden + sum(
-            exemplar.segmenter.nbytes + sum(target.encoded.nbytes + target.mask.nbytes for target in exemplar.targets)
-            for each in self.exemplars.values()
-            for exemplar in each.values()
+        return (
+            overviews
+            + golden
+            + sum(
+                exemplar.segmenter.nbytes
+                + sum(target.encoded.nbytes + target.mask.nbytes for target in exemplar.targets)
+                for each in self.exemplars.values()
+                for exemplar in each.values()
+            )
         )
 
     def unlikeness(self, query: Query) -> Fault | None:

@@ -11,9 +11,10 @@ import numpy as np
 from ...core.classifier import Classifier, ClassifierSettings
 from ...core.errors import InputError, ModelError
 from ...core.imaging import folders, images, masks
-from ...core.inspection import enrolled, instances
+from ...core.inspection import differences, enrolled, instances
 from ...core.inspection.encoding import Query
 from ...core.inspection.inspector import Inspector
+from ...core.inspection.reverse_look import Matches
 from ...core.inspection.settings import ProductSettings
 from ...core.progress import track
 from ...core.runtime.graphs import Run, scores
@@ -141,12 +142,12 @@ def _agreement(full: np.ndarray, reduced: np.ndarray, thresholds: Any, limit: fl
     }
 
 
-def _bias(differences: np.ndarray) -> float:
-    """The mean difference, or 0 if it lies within two standard errors of 0."""
-    if differences.size < 2:
+def _bias(changes: np.ndarray) -> float:
+    """The mean change, or 0 if it lies within two standard errors of 0."""
+    if changes.size < 2:
         return 0.0
-    standard_error = differences.std(ddof=1) / np.sqrt(differences.size)
-    return float(differences.mean()) if abs(differences.mean()) > 2 * standard_error else 0.0
+    standard_error = changes.std(ddof=1) / np.sqrt(changes.size)
+    return float(changes.mean()) if abs(changes.mean()) > 2 * standard_error else 0.0
 
 
 def _compare_classifiers(full: Classifier, reduced: Classifier, samples: Samples) -> tuple[Shift, dict[str, Check]]:
@@ -197,12 +198,18 @@ def _compare_inspectors(full: Inspector, reduced: Inspector, samples: Samples) -
     product = full.settings.product
     if not product:
         return 0.0, checks
-    before, after = (_enrolled_peaks(inspector, product, paths) for inspector in (full, reduced))
+    before, reverse_before = _enrolled_logits(full, product, paths)
+    after, reverse_after = _enrolled_logits(reduced, product, paths)
     thresholds = instances.logit(np.array([*product.thresholds.values()]))
     good = (before < thresholds).all(axis=1)
     biases = np.array([_bias(channel) for channel in (after - before)[good].T])
     checks["enrolled"] = _agreement(before, after - biases, thresholds, LOGIT_TOLERANCE)
     checks["enrolled"]["recalibrated_by"] = float(np.abs(biases).max())
+    if product.whole_part and product.whole_part.reverse:
+        threshold = instances.logit(min(product.whole_part.thresholds.values()))
+        floor = threshold - 2  # Far below its threshold this logit is noisy, and a difference there changes nothing.
+        clipped = reverse_before.clip(min=floor), reverse_after.clip(min=floor)
+        checks["reverse_look"] = _agreement(*clipped, threshold, LOGIT_TOLERANCE)
     return biases, checks
 
 
@@ -223,11 +230,16 @@ def _compare_one_shot(full: Inspector, reduced: Inspector, paths: Sequence[Path]
     return check
 
 
-def _enrolled_peaks(inspector: Inspector, product: ProductSettings, paths: Sequence[Path]) -> np.ndarray:
-    """[images, defects]: the highest logit of each."""
-    peaks = []
+def _enrolled_logits(
+    inspector: Inspector, product: ProductSettings, paths: Sequence[Path]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each defect's highest logit, as [images, defects], and the reverse look's logits if the product has one."""
+    reverse = product.whole_part and product.whole_part.reverse
+    peaks, confidences = [], []
     for path in track(paths, "Checking the enrolled defects"):
         with images.naming(path):
             encoded = Query(inspector.run, path).encoded(product.scale, inspector.settings.window)
             peaks.append(enrolled.score_maps(encoded, product.controls).peaks)
-    return np.array(peaks)
+            if reverse:
+                confidences.append(differences.confidence(reverse.score(Matches.of(encoded))))
+    return np.array(peaks), instances.logit(np.array(confidences))

@@ -20,16 +20,19 @@ from looktwice.dataset.synthetic import drawings
 from looktwice.export import engines, parity, releases, tracing
 from looktwice.serve import server
 from looktwice.train.checkpoint import Checkpoint
+from looktwice.train.enroll.landmarks import Landmarks
 
 needs_cuda = pytest.mark.skipif(bool(CudaRunner.problem()), reason="needs a GPU and onnxruntime-gpu")
 needs_tensorrt = pytest.mark.skipif("TRT_VERSION" not in os.environ, reason="needs a GPU and the serving image")
 
 
-def test_graphs_keep_to_tensorrts_limits_and_name_no_path(exported):
+def test_graphs_keep_to_tensorrts_limits_and_name_no_path(exported, tmp_path):
     files = list(exported.glob("models/*/1/model.onnx"))
     graphs = [manifest.read(decide, "release")["graphs"] for decide in exported.glob("models/*.decide")]
     assert len(files) == sum(map(len, graphs)) >= 8
-    for file in files:
+    # Only some products have landmarks.
+    tracing.save(tracing.trace(Landmarks(432, 2, 3, 16).graph(), fuse=False), tmp_path / "landmarks.onnx")
+    for file in (*files, tmp_path / "landmarks.onnx"):
         model = onnx.load(file)
         onnx.checker.check_model(model)
         assert (model.ir_version, [(o.domain, o.version) for o in model.opset_import]) == (10, [("", 18)])
@@ -53,7 +56,8 @@ def test_fp16_was_accepted_on_the_users_images(exported, name, graph):
     decide = ensembles.current(exported, name)
     release, file = manifest.read(decide, "release"), decide.with_suffix(f".{graph}") / "1" / "model.onnx"
     assert release["precision"] == "fp16"
-    assert all(0 < check["difference"] < check["limit"] / 2 for check in release["parity"]["own_images"].values())
+    checks = release["parity"]["own_images"].values()
+    assert 0 < max(check["difference"] / check["limit"] for check in checks) < 0.5
     sizes = [(len(tensor.raw_data), tensor.data_type) for tensor in onnx.load(file).graph.initializer]
     assert sum(size for size, kind in sizes if kind == onnx.TensorProto.FLOAT16) > 0.8 * sum(size for size, _ in sizes)
 

@@ -1,14 +1,18 @@
 """The check is given a release's own graphs twice, with the answers of the second set changed on purpose."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
 
 from looktwice.core.errors import ModelError
+from looktwice.core.inspection import differences
+from looktwice.core.inspection.reverse_look import ReverseLook
+from looktwice.core.inspection.whole_part import WholePart
 from looktwice.core.store import ensembles, manifest
-from looktwice.core.store.repository import open_release
+from looktwice.core.store.repository import open_release, read_settings
 from looktwice.export.precision import acceptance
+from looktwice.train.checkpoint import Checkpoint
 
 
 def with_lead(run, lead):
@@ -57,3 +61,23 @@ def test_a_mask_iou_is_given_only_for_masks_that_were_compared(untrained_inspect
     check = acceptance.accept(release, run, run, replace(samples, paths=samples.paths[:3]))["parity"]["own_images"]
     assert check["one_shot"]["masks"] == masks
     assert ("mask_iou" in check["one_shot"]) == bool(masks)
+
+
+def test_a_precision_that_moves_only_the_reverse_look_is_refused(released, product):
+    checkpoint = Checkpoint.load(released(2) / "enrolled")
+    settings, run = read_settings(checkpoint.manifest), checkpoint.decider().run
+    thresholds = dict.fromkeys(differences.NAMES, differences.THRESHOLD)
+    whole_part = WholePart(thresholds, scale=1.0, poses=[], reverse=ReverseLook(limit=1.0, span=1, places=[]))
+    settings = replace(settings, product=replace(settings.product, whole_part=whole_part))
+    release = checkpoint.manifest | {"model": "plates", "precision": "int8", "parity": {}, "settings": asdict(settings)}
+    samples = acceptance.choose(product)
+    samples = replace(samples, paths=samples.paths[:2])
+
+    def lacking(excess):
+        landmarks = {"excess": np.full((1, 4), excess), "places": np.zeros((1, 4, 2))}
+        return lambda graph, inputs: landmarks if graph == "landmarks" else run(graph, inputs)
+
+    checks = acceptance.accept(release, lacking(0.2), lacking(0.4), samples)["parity"]["own_images"]
+    assert checks["reverse_look"]["difference"] == 0  # Both are far under the limit.
+    with pytest.raises(ModelError, match="2 clear verdicts change"):
+        acceptance.accept(release, lacking(1.3), lacking(0.9), samples)
