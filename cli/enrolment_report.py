@@ -76,6 +76,9 @@ def _review(review: Mapping[str, Any]) -> Iterator[str]:
     if false_rejects := review["false_rejects"]:
         yield f"{len(false_rejects)} good image(s) still fail."
         yield from (f"  {path}: {reason}." for path, reason in false_rejects.items())
+    if faulty := review["faulty_frames"]:
+        yield f"{len(faulty)} defective image(s) fail as faulty frames, whatever they show."
+        yield from (f"  {path}" for path in faulty)
     if escapes := review["escapes"]:
         yield f"{len(escapes)} defective image(s) still pass."
         yield from (f"  {path}: {reason}." for path, reason in escapes.items())

@@ -27,13 +27,17 @@ def group_repeats(descriptors: np.ndarray, likeness: float = LIKENESS, sure: boo
         pictures = pending.pop()
         if len(pictures) < 3:
             continue
-        labels = _cluster(descriptors[pictures], likeness, sure)
-        for label in np.unique(labels):
-            group = pictures[labels == label]
-            if len(group) <= min(LARGEST_GROUP, len(pictures) // 2):
-                first[group] = group[0]
-            elif len(group) < len(pictures):
-                pending.append(group)  # Look again, at what sets these pictures apart from each other.
+        tree, by_chance = _link(descriptors[pictures])
+        largest = min(LARGEST_GROUP, len(pictures) // 2)
+        alike = hierarchy.fcluster(tree, 1 - likeness, "distance")
+        surely_alike = hierarchy.fcluster(tree, 1 - max(likeness, by_chance), "distance") if sure else alike
+        for label in np.unique(alike):
+            group = alike == label
+            if group.sum() <= largest:
+                for part in np.unique(surely_alike[group]):
+                    first[pictures[surely_alike == part]] = pictures[surely_alike == part][0]
+            elif not group.all():
+                pending.append(pictures[group])  # Look again, at what sets these pictures apart from each other.
     return first
 
 
@@ -45,17 +49,18 @@ def describe_repeats(pictures: int, parts: int) -> str:
     )
 
 
-def _cluster(descriptors: np.ndarray, likeness: float, sure: bool) -> np.ndarray:
-    """Average linkage on the correlation of whitened residuals. Whitening mutes what many share, such as lighting."""
+def _link(descriptors: np.ndarray) -> tuple[np.ndarray, float]:
+    """Average linkage on the correlation of whitened residuals, and the correlation that chance can give.
+
+    Whitening mutes what many pictures share, such as their lighting.
+    """
     unit = _unit(descriptors.astype(np.float64))
     directions, spreads, _ = np.linalg.svd(unit - unit.mean(axis=0), full_matrices=False)
     variances = spreads**2
     whitened = variances / (variances + SHRINKAGE * variances.mean() + 1e-12)
     residuals = _unit(directions * np.sqrt(whitened))
-    if sure:
-        likeness = max(likeness, _chance_likeness(whitened, len(descriptors)))
     distances = squareform(1 - residuals @ residuals.T, checks=False).clip(min=0)
-    return hierarchy.fcluster(hierarchy.linkage(distances, "average"), 1 - likeness, "distance")
+    return hierarchy.linkage(distances, "average"), _chance_likeness(whitened, len(descriptors))
 
 
 def _chance_likeness(variances: np.ndarray, pictures: int) -> float:

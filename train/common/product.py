@@ -23,7 +23,7 @@ from ...dataset.reading import read_product
 from ...dataset.samples import Sample
 from . import duplicates, frames
 
-BOX_TO_DEFECT = 3  # A box is taken to be this many times as thick as the defect in it.
+BOX_TO_DEFECT = 2  # A box is taken to be this many times as thick as the defect in it.
 DESCRIPTOR_GRID = 4  # Features are averaged over this many cells a side, to find repeated pictures by.
 
 

@@ -135,6 +135,7 @@ class Enrolment:
             settings=enrolled_as,
             calibration=dict(zip(calibrating, peaks, strict=True)),
         )
+        review = feedback.review()
         report = {
             **self._describe_sources(),
             "reference_images": sum(not sample.defects for sample in examples),
@@ -146,9 +147,11 @@ class Enrolment:
             "lowered_thresholds": [name for name in levels if chosen[name] < levels[name]],
             "whole_part": whole_part.describe(),
             "expected_catch": defects.catch,
-            "held_out_defects": defects.scores,
+            "held_out_defects": [
+                scores for sample, scores in defects.scores.items() if str(sample.path) not in review.faulty_frames
+            ],
             "named_spread": asdict(named),
-            "review": asdict(feedback.review()),
+            "review": asdict(review),
         }
         self.runner.trim()
         seen = self.base.manifest.get("seen", [])

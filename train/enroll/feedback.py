@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import torch
 
-from ...core.inspection import enrolled, instances
+from ...core.inspection import differences, enrolled, instances
 from ...core.inspection.inspector import Inspector
 from ...core.inspection.request import Request
 from ...core.inspection.settings import ProductSettings
@@ -24,6 +24,7 @@ from .rows import own_patches, tile_features
 
 NEARLY = 0.25  # A patch this close under a threshold, as a logit, might reach it on another runtime.
 ROOM = 1.5  # An exception brings its patch this far under, which leaves room for another picture of the same mark.
+NEXT_FEW = 32
 MOST_IN_AN_IMAGE = 256  # Patches.
 MOST_EXCEPTIONS = 2048
 
@@ -35,11 +36,12 @@ class Review:
     exceptions: dict[str, list[str]] = field(default_factory=dict)  # Good images, and what they had failed as.
     false_rejects: dict[str, str] = field(default_factory=dict)
     escapes: dict[str, str] = field(default_factory=dict)
+    faulty_frames: list[str] = field(default_factory=list)  # Defective images that fail for the frame alone.
 
 
 @dataclass(frozen=True)
 class Alarms:
-    """The patches of one image that reach a threshold or nearly do, and by how much as a logit."""
+    """Some patches of one image, and how far each is over its nearest threshold, as a logit."""
 
     features: torch.Tensor
     excess: torch.Tensor
@@ -60,10 +62,12 @@ class Feedback:
         answers = {sample: self._answer(sample) for sample in track(self.product.samples, "Checking")}
         failed = [sample for sample, answer in answers.items() if answer.verdict == "fail"]
         if rejected := [sample for sample in failed if not sample.defects]:
-            caught = {sample: self._strongest_patch(sample) for sample in failed if sample.defects}
+            caught = {sample: self._alarms(sample, _strongest) for sample in failed if sample.defects}
             for sample in rejected:
                 self._put_right(sample, answers[sample], caught, review)
         for sample, answer in answers.items():
+            if sample.defects and answer.fault:
+                review.faulty_frames.append(str(sample.path))
             if sample.defects and answer.verdict == "pass":
                 review.escapes[str(sample.path)] = self._why_it_passes(sample, answer)
         return review
@@ -84,38 +88,38 @@ class Feedback:
         excesses = [excess[tile.own][chosen[tile.own]] for tile in encoded.tiles]
         return Alarms(torch.cat(features), torch.tensor(np.concatenate(excesses), dtype=torch.float32))
 
-    def _strongest_patch(self, sample: Sample) -> torch.Tensor:
-        return self._alarms(sample, lambda excess: excess == excess.max()).features[:1]
-
-    def _put_right(
-        self, sample: Sample, answer: Inspection, caught: Mapping[Sample, torch.Tensor], review: Review
-    ) -> None:
+    def _put_right(self, sample: Sample, answer: Inspection, caught: Mapping[Sample, Alarms], review: Review) -> None:
         path = str(sample.path)
-        alarms = self._alarms(sample, lambda excess: excess > -NEARLY)
+        alarms = self._alarms(sample, _to_excuse)
         if obstacle := self._obstacle(alarms, caught):
             review.false_rejects[path] = f"it fails as {_listed(answer.findings)}, and {obstacle}"
             return
-        if len(alarms.features):
-            self.probe.add_exceptions(alarms.features, alarms.excess + ROOM)
+        patches, relief = self.probe.exceptions.cpu(), self.probe.relief.cpu()
+        self.probe.set_exceptions(torch.cat([patches, alarms.features]), torch.cat([relief, alarms.excess + ROOM]))
         again = self._answer(sample)
-        if again.verdict == "pass":
-            review.exceptions[path] = [finding.defect for finding in answer.findings if finding.found]
+        if again.verdict == "fail":
+            self.probe.set_exceptions(patches, relief)
+            review.false_rejects[path] = f"it fails as {_listed(again.findings)}, {_past_excusing(again)}"
         else:
-            review.false_rejects[path] = f"it fails as {_listed(again.findings)}, by a check that makes no exceptions"
+            review.exceptions[path] = [finding.defect for finding in answer.findings if finding.found]
 
-    def _obstacle(self, alarms: Alarms, caught: Mapping[Sample, torch.Tensor]) -> str | None:
+    def _obstacle(self, alarms: Alarms, caught: Mapping[Sample, Alarms]) -> str | None:
         """Why these patches must not become exceptions. No defective image may come to pass through them."""
         if len(alarms.features) > MOST_IN_AN_IMAGE:
             return "too much of it does for an exception. If it is good, add more like it"
         if len(alarms.features) + len(self.probe.exceptions) > MOST_EXCEPTIONS:
             return "there is no room for more exceptions"
-        for defective, patch in caught.items():
-            if self.probe.closeness(patch, alarms.features).any():
-                return f"that mark looks like the defect in {defective.path}. Check both labels"
+        for defective, strongest in caught.items():
+            relief = self.probe.closeness(strongest.features, alarms.features) * (alarms.excess + ROOM)
+            if (relief > (strongest.excess[:, None] - NEARLY).clamp(min=0)).any():
+                return f"an exception would pass {defective.path} too. Check both labels"
         return None
 
     def _why_it_passes(self, sample: Sample, answer: Inspection) -> str:
-        nearest = max(answer.findings, key=lambda f: instances.logit(f.p_forward) - instances.logit(f.threshold))
+        scored = [finding for finding in answer.findings if finding.defect in self.settings.thresholds]
+        nearest = max(
+            scored, key=lambda finding: instances.logit(finding.p_forward) - instances.logit(finding.threshold)
+        )
         if nearest.p_forward >= nearest.threshold:
             return f"what it shows of {nearest.defect} is ruled out by --min-area or --ignore"
         reason = f"it scores {nearest.p_forward:.3g} as {nearest.defect}, under the threshold {nearest.threshold:.3g}"
@@ -126,6 +130,25 @@ class Feedback:
             reason += f", and {len(rivals)} held-out good image(s) score as much, {highest.path.name} the most"
         advice = "Draw its mask, or add more like it" if self.product.unlocated[sample] else "Add more like it"
         return f"{reason}. {advice}"
+
+
+def _strongest(excess: np.ndarray) -> np.ndarray:
+    return excess == excess.max()
+
+
+def _to_excuse(excess: np.ndarray) -> np.ndarray:
+    """Every patch that fails or nearly does, and the next few, which might in another picture of the part."""
+    ranked = np.sort(excess, axis=None)[::-1]
+    return excess > np.clip(ranked[min(NEXT_FEW, len(ranked) - 1)], -ROOM, -NEARLY)
+
+
+def _past_excusing(answer: Inspection) -> str:
+    """Why an image still fails once its patches are exceptions."""
+    if answer.fault:
+        return "a fault of the frame itself"
+    if any(finding.found and finding.defect in differences.NAMES for finding in answer.findings):
+        return "by the whole-part check, which makes no exceptions. Add more like it, or use --ignore on that place"
+    return "by the trained segmenter or under your own threshold, which no exception changes"
 
 
 def _listed(findings: Sequence[Finding]) -> str:

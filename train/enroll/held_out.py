@@ -18,14 +18,16 @@ IN_BOX = 0.3  # A mask catches a boxed defect when this share of it lies in the 
 @dataclass(frozen=True)
 class HeldOutDefects:
     catch: dict[str, tuple[int, int]]  # Caught and tried, for each defect.
-    scores: list[dict[str, Any]]  # Each image's peak probabilities, by which new thresholds can be judged later.
+    scores: dict[
+        Sample, dict[str, Any]
+    ]  # Each image's peak probabilities, by which new thresholds can be judged later.
 
 
 def assess(scored: Iterable[tuple[Sample, enrolled.ScoreMaps]], settings: ProductSettings) -> HeldOutDefects:
     """`scored` has defective images only."""
     channels = list(settings.thresholds)
     caught: dict[str, list[bool]] = {name: [] for name in channels[:-1]}
-    scores = []
+    scores = {}
     for sample, maps in scored:
         findings = enrolled.judge(maps, settings, dict(settings.thresholds))
         found = [finding.mask for finding in findings if finding.mask is not None]
@@ -33,7 +35,7 @@ def assess(scored: Iterable[tuple[Sample, enrolled.ScoreMaps]], settings: Produc
         for name in sample.defects:
             caught[name].append(_catches(found, marks.get(name), boxed=name in sample.boxed))
         peaks = dict(zip(channels, instances.sigmoid(maps.peaks).tolist(), strict=True))
-        scores.append({"image": sample.path.name, "defects": list(sample.defects), "scores": peaks})
+        scores[sample] = {"image": sample.path.name, "defects": list(sample.defects), "scores": peaks}
     return HeldOutDefects({name: (sum(tries), len(tries)) for name, tries in caught.items()}, scores)
 
 

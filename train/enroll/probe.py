@@ -53,7 +53,7 @@ class Probe(nn.Module):
         self.members = nn.ModuleList(
             nn.Sequential(nn.Linear(inputs, HIDDEN), nn.GELU(), nn.Linear(HIDDEN, defects)) for _ in range(members)
         )
-        self._keep_exceptions(torch.zeros(exceptions, width), torch.zeros(exceptions))
+        self.set_exceptions(torch.zeros(exceptions, width), torch.zeros(exceptions))
 
     def reset_members(self) -> None:
         for layer in self.members.modules():
@@ -66,17 +66,11 @@ class Probe(nn.Module):
             if name.endswith(".2.bias"):
                 parameter.data -= TEMPERATURE * logits
 
-    def add_exceptions(self, patches: torch.Tensor, relief: torch.Tensor) -> None:
-        """From now on, lower every logit of a patch that is like one of `patches` [n, width] by its `relief` [n]."""
-        device = self.bank.device
-        self._keep_exceptions(
-            torch.cat([self.exceptions, patches.to(device)]), torch.cat([self.relief, relief.to(device)])
-        )
-
-    def _keep_exceptions(self, patches: torch.Tensor, relief: torch.Tensor) -> None:
+    def set_exceptions(self, patches: torch.Tensor, relief: torch.Tensor) -> None:
+        """Lower every logit of a patch that is like one of `patches` [n, width] by that one's `relief` [n]."""
         self.shape["exceptions"] = len(patches)
-        self.register_buffer("exceptions", patches, persistent=len(patches) > 0)
-        self.register_buffer("relief", relief, persistent=len(patches) > 0)
+        self.register_buffer("exceptions", patches.to(self.bank.device, copy=True), persistent=len(patches) > 0)
+        self.register_buffer("relief", relief.to(self.bank.device), persistent=len(patches) > 0)
 
     def closeness(self, features: torch.Tensor, patches: torch.Tensor) -> torch.Tensor:
         """[..., patches]: 1 up to half the usual distance between normal patches, and falling to 0 at that distance."""

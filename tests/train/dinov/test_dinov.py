@@ -11,12 +11,14 @@ import transformers
 
 from looktwice.client import Client, InputError
 from looktwice.core.imaging import masks
+from looktwice.dataset.digests import digest
 from looktwice.dataset.examples import make_request
 from looktwice.dataset.reading import read_product
+from looktwice.dataset.samples import Sample
 from looktwice.export.exporter import export
 from looktwice.serve import server
 from looktwice.train.checkpoint import Checkpoint
-from looktwice.train.dinov import gates
+from looktwice.train.dinov import gates, losses
 from looktwice.train.dinov.config import PRESETS, DinovShape
 from looktwice.train.dinov.training import train_segmenter
 from looktwice.train.matcher.default import GATES
@@ -79,6 +81,31 @@ def test_thresholds_are_calibrated_and_otherwise_the_papers():
     assert (trained["off"].threshold, general["default"]) == (pytest.approx(0.975, abs=0.02), GATES["default"])
     trained, general = gates.choose_gates(GATES, factors[:5], "paper")
     assert (trained["default"].threshold, general["default"].threshold) == (0.18, 0.015)
+
+
+def test_a_threshold_stays_under_one():
+    trained, _ = gates.choose_gates(GATES, np.random.default_rng(0).uniform(0.9, 1, size=(20, 3)), "small")
+    assert trained["off"].threshold < 1
+
+
+def test_a_box_asks_only_that_the_mask_reach_its_sides():
+    box = torch.zeros(1, 6, 6)
+    box[0, 1:5, 1:5] = 1
+    diagonal, corner = 20 * (box * torch.eye(6)) - 10, torch.full((1, 6, 6), -10.0)
+    corner[0, 1, 1] = 10
+    assert (losses.projected(diagonal.flatten(1), box) > 0).equal(box.flatten(1) > 0)
+    assert (losses.projected(corner.flatten(1), box) > 0).sum() == 1
+
+
+def test_an_image_with_no_mask_is_never_shown_as_normal(trained, plant, write_image, tmp_path, capsys):
+    image = drawn(50)[0]
+    samples = [*read_product(plant), Sample(write_image(image, tmp_path / "ng.png"), ("pit",))]
+    config = replace(PRESETS["small"], steps=1, batch=4)
+    checkpoint = train_segmenter({plant: samples}, tmp_path / "out", config, str, init=trained)
+    assert "Leaving out 1 image(s)" in capsys.readouterr().err
+    assert digest(image) not in checkpoint.manifest["training"]["image_digests"]
+    with pytest.raises(InputError, match="needs defects with masks or boxes"):
+        train_segmenter({plant: samples[-20:]}, tmp_path / "out", config, str, init=trained)
 
 
 def test_it_is_enrolled_exported_and_served(called, trained, plant, tmp_path):

@@ -46,9 +46,11 @@ def test_a_defect_gets_its_name_and_mask(embedded, rng, defect):
     assert masks.iou(next(finding.mask for finding in answer.findings if finding.found), truth) > 0.5
 
 
-def test_most_good_parts_pass(embedded, rng):
-    answers = embedded.inspect_many((plate(rng, None, SIZE)[0] for _ in range(20)), model="plates")
-    assert [answer.verdict for answer in answers].count("pass") >= 15
+def test_good_parts_pass_as_promised(embedded, enrolled, rng):
+    """95% is a mean over calibration sets, which `test_yield_budget` checks. Each one is promised its lower bound."""
+    training = json.loads((enrolled / "manifest.json").read_text())["training"]
+    answers = embedded.inspect_many((plate(rng, None, SIZE)[0] for _ in range(100)), model="plates")
+    assert np.mean([answer.verdict == "pass" for answer in answers]) >= training["yield_lower_bound"]
 
 
 def test_a_frame_of_nothing_or_of_something_else_never_passes(embedded, rng):
