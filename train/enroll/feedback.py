@@ -23,7 +23,7 @@ from .probe import Probe
 from .rows import own_patches, tile_features
 
 NEARLY = 0.25  # A patch this close under a threshold, as a logit, might reach it on another runtime.
-ROOM = 1.5  # An exception brings its patch this far under, which leaves room for another picture of the same mark.
+ROOM = 1.5  # An exception brings its patch at least this far under.
 NEXT_FEW = 32
 MOST_IN_AN_IMAGE = 256  # Patches.
 MOST_EXCEPTIONS = 2048
@@ -45,6 +45,11 @@ class Alarms:
 
     features: torch.Tensor
     excess: torch.Tensor
+
+    @property
+    def relief(self) -> torch.Tensor:
+        """As exceptions. The excess counts twice, since another picture of the mark gets only part of the relief."""
+        return self.excess + self.excess.clamp(min=0) + ROOM
 
 
 @dataclass(frozen=True)
@@ -95,7 +100,7 @@ class Feedback:
             review.false_rejects[path] = f"it fails as {_listed(answer.findings)}, and {obstacle}"
             return
         patches, relief = self.probe.exceptions.cpu(), self.probe.relief.cpu()
-        self.probe.set_exceptions(torch.cat([patches, alarms.features]), torch.cat([relief, alarms.excess + ROOM]))
+        self.probe.set_exceptions(torch.cat([patches, alarms.features]), torch.cat([relief, alarms.relief]))
         again = self._answer(sample)
         if again.verdict == "fail":
             self.probe.set_exceptions(patches, relief)
@@ -110,7 +115,7 @@ class Feedback:
         if len(alarms.features) + len(self.probe.exceptions) > MOST_EXCEPTIONS:
             return "there is no room for more exceptions"
         for defective, strongest in caught.items():
-            relief = self.probe.closeness(strongest.features, alarms.features) * (alarms.excess + ROOM)
+            relief = self.probe.closeness(strongest.features, alarms.features) * alarms.relief
             if (relief > (strongest.excess[:, None] - NEARLY).clamp(min=0)).any():
                 return f"an exception would pass {defective.path} too. Check both labels"
         return None

@@ -99,7 +99,7 @@ def test_a_good_image_that_failed_passes_afterwards(enrolment, checkpoint):
     assert (review["false_rejects"], review["escapes"]) == ({}, {})
     another_picture = np.random.default_rng(0).normal(images.load(odd), 0.5).round().clip(0, 255).astype(np.uint8)
     for image in (*map(Path, review["exceptions"]), another_picture):
-        assert not found(inspector, image)
+        assert [finding for finding in inspector.inspect(image, Request()).findings if finding.found] == []
 
 
 def test_exceptions_only_lower_scores_and_are_saved_and_exported(untrained_inspector, tmp_path):
