@@ -10,17 +10,24 @@ from pathlib import Path
 
 import numpy as np
 
-from looktwice.core.imaging import images
+from looktwice.cli.options import cache_home
 from looktwice.core.inspection import enrolled
-from looktwice.core.inspection.encoding import EncodedImage
+from looktwice.core.inspection.differences import NAMES
+from looktwice.core.inspection.encoding import Query
+from looktwice.core.inspection.inspector import Inspector
+from looktwice.core.inspection.request import Request
+from looktwice.core.inspection.settings import InspectorSettings
 from looktwice.dataset.parts import part_namer
 from looktwice.dataset.reading import read_product
 from looktwice.dataset.samples import Sample
 from looktwice.evaluation.products import answer_product
 from looktwice.evaluation.rates import Outcome, summarise
 from looktwice.evaluation.reports import print_rates, write_results
+from looktwice.train.checkpoint import Checkpoint
 from looktwice.train.common import splits
 from looktwice.train.enroll import yield_budget
+from looktwice.train.enroll.feature_cache import CachingRunner
+from looktwice.train.inspection_network import InspectionNetwork
 
 from . import common
 
@@ -45,7 +52,8 @@ def calibrating(product: str) -> list[Sample]:
 def checkpoint(product: str) -> Path:
     folder = common.WORK / "products" / product
     if not folder.exists():
-        common.looktwice("enroll", common.data("defects") / "fit" / product, "--out", folder, "--parts", common.PARTS)
+        source = common.data("defects") / "fit" / product
+        common.looktwice("enroll", source, "--out", folder, *common.parts_option(source))
     return folder
 
 
@@ -66,29 +74,30 @@ def resplit(product: str) -> None:
         print(f"{product}: uncalibrated, so nothing was promised")
         return
     good = calibrating(product) + [sample for sample in samples("test", product) if not sample.defects]
-    inspector = common.cached_inspector(checkpoint(product))
-    settings = inspector.settings.product
+    loaded = Checkpoint.load(checkpoint(product))
+    assert isinstance(loaded.network, InspectionNetwork) and loaded.network.probe
+    loaded.network.probe.shape["exceptions"] = 0  # They were made from the calibration images.
+    inspector = Inspector(
+        CachingRunner(loaded.network, cache_home()), InspectorSettings.from_json(loaded.manifest["settings"])
+    )
+    settings, check = inspector.settings.product, training["whole_part"]
     assert settings
-    encoded_images = (
-        EncodedImage.encode(inspector.run, images.to_rgb(images.load(s.path), None), settings.scale) for s in good
-    )
-    summaries = [
-        (s.peaks, s.median_distance)
-        for s in (enrolled.score_maps(encoded, settings.controls) for encoded in encoded_images)
-    ]
-    scores = yield_budget.joint_scores(
-        np.array([peaks for peaks, _ in summaries]), yield_budget.Spread(**training["named_spread"])
-    )
-    familiar = np.array([median_distance <= settings.largest_median_distance for _, median_distance in summaries])
-    parts, generator, results = (
-        np.array([part_of(sample.path) for sample in good]),
-        np.random.default_rng(0),
-        [],
-    )
+    peaks, otherwise_passes = [], []
+    for sample in good:
+        encoded = Query(inspector.run, sample.path).encoded(settings.scale, inspector.settings.window)
+        peaks.append(enrolled.score_maps(encoded, settings.controls).peaks)
+        # The frame checks and the whole-part check keep their limits. The latter has scored its own images held out.
+        rejected = any(f.fault or f.defect in NAMES for f in inspector.inspect(sample.path, Request()).findings)
+        otherwise_passes.append(not rejected and str(sample.path) not in check["held_out_rejects"])
+    scores = yield_budget.joint_scores(np.array(peaks), yield_budget.Spread(**training["named_spread"]))
+    whole_part_yield = 1 - len(check["held_out_rejects"]) / check["good_images"]
+    parts = np.array([part_of(sample.path) for sample in good])
+    generator, results = np.random.default_rng(0), []
     for _ in range(RESPLITS):
         chosen = np.isin(parts, generator.permutation(np.unique(parts))[: training["calibration_parts"]])
-        if calibrated := yield_budget.calibrate(scores[chosen], parts[chosen], YIELD):
-            results.append((calibrated[1], (familiar & (scores < calibrated[0]))[~chosen].mean()))
+        if calibrated := yield_budget.calibrate(scores[chosen], parts[chosen], min(1.0, YIELD / whole_part_yield)):
+            passes = np.array(otherwise_passes) & (scores < calibrated[0])
+            results.append((calibrated[1] * whole_part_yield, passes[~chosen].mean()))
     promised, reached = np.mean(results, axis=0)
     print(f"{product}: promised {promised:.1%}, reached {reached:.1%}, over {len(results)} resplits")
 
@@ -109,7 +118,9 @@ def unseen(product: str) -> None:
                     link = Path(scratch, "product", folder.relative_to(source))
                     link.parent.mkdir(parents=True, exist_ok=True)
                     link.symlink_to(folder)
-            common.looktwice("enroll", Path(scratch, "product"), "--out", Path(scratch, "out"), "--parts", common.PARTS)
+            common.looktwice(
+                "enroll", Path(scratch, "product"), "--out", Path(scratch, "out"), *common.parts_option(source)
+            )
             inspect = common.inspect_with(common.cached_inspector(Path(scratch, "out")))
         verdicts = [inspect(sample.path).verdict for sample in samples("test", product) if defect in sample.defects]
         print(f"{product} without {defect}: {verdicts.count('fail')} of {len(verdicts)} still fail", flush=True)

@@ -13,7 +13,14 @@ from .formats import labelme
 
 
 class Support(NamedTuple):
-    """One marked example. Supports with the same `defect` are pooled."""
+    """One marked example of a defect, for `inspect`. A plain tuple of the same fields will do too.
+
+    Attributes:
+        image: A path, an image file's bytes, a PIL image or an array, from the same camera as the queries.
+        mask: A picture of the same size with the defect in white on black, a bool array, the path of a LabelMe file,
+            or a `Box`. Mark every instance of the defect: the rest of the image is taken for normal.
+        defect: The name that its finding gets. Supports with the same name are pooled.
+    """
 
     image: images.Source
     mask: masks.MaskSource

@@ -53,8 +53,9 @@ def parse(words):
 def workplace(tmp_path, monkeypatch, write_image, parts, tiny_backbone):
     monkeypatch.chdir(tmp_path)
     rng = np.random.default_rng(0)
-    for name in ("images", "labelled"):
-        shutil.copytree(parts, name)
+    shutil.copytree(parts, "images")
+    for kind, index in ((kind, index) for kind in drawings.KNOWN for index in range(12)):
+        write_image(drawings.hardware(rng, kind)[::4, ::4], Path("labelled", kind, f"{index}.png"))
     shutil.copytree(parts / "nut", "new-images")
     for product in ("product", "other-images"):
         for defect, index in ((defect, index) for defect in ("stain", None) for index in range(2)):
@@ -72,7 +73,7 @@ def workplace(tmp_path, monkeypatch, write_image, parts, tiny_backbone):
         "product,defect,kind,support_image,support_mask,query_image,query_mask\n"
         "plate,stain,good,example.png,example-mask.png,good.png,"
     )
-    return {"train classifier": ["--backbone", tiny_backbone]}
+    return {"train classifier": ["--backbone", tiny_backbone], "evaluate labelled": ["--yes"]}
 
 
 def test_every_example_runs(workplace, called):

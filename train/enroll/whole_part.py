@@ -26,6 +26,7 @@ LONGEST_SIDE = 1024  # Of a template.
 LEAST_FITTING = 0.9  # The share of good images that must fit some pose, or the shape is not fixed.
 DRIFTED_COPIES = 8  # Each costs an encoding.
 LEAST_LACKING = 0.15  # The reverse look's lowest limit.
+BACKSTOP_ROOM = 1.3  # Where the part aligns, the reverse look is only a backstop, and its limit is this much wider.
 BUDGET_SHARE = 0.6  # Of the allowed false rejects, for good images that are set aside.
 FAR_OUT = 1.5  # Only an image this far over the others' limits is set aside.
 
@@ -74,7 +75,8 @@ class WholePartLearner:
         if len(set(self.parts.tolist())) < LEAST_PARTS:
             return learned
         scale = min(1.0, LONGEST_SIDE / max(max(images.size(sample.path)) for sample in self.good))
-        fitted, reverse = self._learn_poses(scale), self._learn_reverse()
+        fitted = self._learn_poses(scale)
+        reverse = self._learn_reverse(room=BACKSTOP_ROOM if fitted else 1.0)
         learned.shape = "fixed" if fitted else "varying" if reverse else "none"
         if fitted or reverse:
             learned.settings = WholePart(
@@ -102,7 +104,7 @@ class WholePartLearner:
             for pose in found
         ]
 
-    def _learn_reverse(self) -> ReverseLook | None:
+    def _learn_reverse(self, room: float) -> ReverseLook | None:
         shown = poses.spread_over(np.unique(self.parts, return_index=True)[1].tolist(), landmarks.MOST_PARTS)
         span, cells = 0, []
         for index in track(shown, "Finding landmarks"):
@@ -121,10 +123,10 @@ class WholePartLearner:
             others = self.parts[shown] != self.parts[index]
             matches = [Matches.of(EncodedImage.encode(run, each, self.product.scale)) for each in pictures]
             peaks.append([max(each.lacking[others].min() for each in matches)])
-        (limit,) = self._limits(range(len(self.good)), np.array(peaks), np.array([LEAST_LACKING]))
+        (limit,) = self._limits(range(len(self.good)), np.array(peaks), np.array([LEAST_LACKING]), room)
         return ReverseLook(limit=float(limit), span=span, places=places.tolist())
 
-    def _limits(self, members: Sequence[int], peaks: np.ndarray, least: np.ndarray) -> np.ndarray:
+    def _limits(self, members: Sequence[int], peaks: np.ndarray, least: np.ndarray, room: float = 1.0) -> np.ndarray:
         """The limits from these images' `peaks` [images, channels], and a note of which images they cost.
 
         One odd image among the good ones would blind a channel. So a few that lie far out are set aside, as far as
@@ -134,9 +136,8 @@ class WholePartLearner:
         parts = self.parts[indices]
 
         def limits(among: np.ndarray) -> np.ndarray:
-            return np.maximum(
-                least, poses.margin(len(set(parts[among].tolist()))) * peaks[among].max(axis=0, initial=0)
-            )
+            margin = room * poses.margin(len(set(parts[among].tolist())))
+            return np.maximum(least, margin * peaks[among].max(axis=0, initial=0))
 
         def overshoots(among: np.ndarray) -> np.ndarray:
             """Each image's score against the limits that the other parts would set."""
