@@ -1,4 +1,4 @@
-"""anomalib's AnomalyDINO beside `enroll`: defective test images that pass. Needs the "dev" and "peers" extras.
+"""anomalib's AnomalyDINO beside `enroll`: defective test images that pass. Needs benchmarks/requirements.txt.
 
 The peer gets the same reference and calibration images, at the 448 px of its paper.
 """

@@ -1,4 +1,4 @@
-"""pytorch-ood's detectors, and the logit + kNN score, on a split's cached features. Needs the `peers` extra."""
+"""pytorch-ood's detectors, and the logit + kNN score, on a split's cached features. Needs requirements.txt."""
 
 import warnings
 from typing import Any

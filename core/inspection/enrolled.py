@@ -79,6 +79,8 @@ def look(
     asked = {name: known[name] if threshold is None else threshold for name in names or known}
     thresholds = {name: level for name, level in asked.items() if name in product.thresholds}
     whole_part = {name: level for name, level in asked.items() if name not in thresholds}
+    if not names:  # One threshold for everything is chosen for the defects, so it can only relax the whole-part check.
+        whole_part = {name: max(level, known[name]) for name, level in whole_part.items()}
     query.check(product.scale)
     fault = product.frames.fault(FrameMeasures.of(query.rgb(window)))
     if fault and fault.certain:

@@ -66,8 +66,12 @@ class GoldenSamples:
 
     def look(self, rgb: np.ndarray, threshold: float | None, explained: Sequence[np.ndarray]) -> list[Finding]:
         """Alone, a finding for each kind of difference. Beside supports, only those that were found."""
-        thresholds = dict.fromkeys(differences.NAMES, differences.THRESHOLD if threshold is None else threshold)
-        level, small = differences.least_score(thresholds), in_place.scaled(rgb, self.scale)
+        least = differences.THRESHOLD if threshold is None else threshold
+        if not self.alone:  # The threshold was chosen for the supports' defects, so it can only relax this check.
+            least = max(least, differences.THRESHOLD)
+        thresholds = dict.fromkeys(differences.NAMES, least)
+        level = differences.least_score(thresholds)
+        small = in_place.scaled(rgb, self.scale)
         comparison = in_place.compare(self.poses, small, level=level)
         correlation = comparison.aligned.placement.correlation
         if self.alone and correlation < LINED_UP:

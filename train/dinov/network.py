@@ -1,4 +1,4 @@
-"""DINOv as a whole, and the graphs that `core.proposals` calls."""
+"""DINOv as a whole, and the graphs that `core.inspection.dinov` calls."""
 
 import math
 from dataclasses import asdict
