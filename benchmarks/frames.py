@@ -92,8 +92,9 @@ def classify(product: str) -> Judge:
     """Its classes are the product's folders of defects. The prompted pass, which takes long to train, is left out."""
     checkpoint = common.WORK / "classifiers" / product
     if not checkpoint.exists():
-        classes = find_classes(folders("fit")[product] / "images")
-        train_classifier(classes, ClassifierConfig(share=0), {}, part_of=part_of).save(checkpoint)
+        folder = folders("fit")[product] / "images"
+        namer = part_namer(common.PARTS if common.parts_option(folder) else None)
+        train_classifier(find_classes(folder), ClassifierConfig(share=0), {}, part_of=namer).save(checkpoint)
     classifier = Checkpoint.load(checkpoint).decider()
 
     def judge(frame: np.ndarray, _: Path) -> tuple[str, str | None]:
