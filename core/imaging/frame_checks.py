@@ -306,5 +306,5 @@ def _is_standard(size: tuple[int, int]) -> bool:
 
 
 def _halvings(frame: FrameMeasures, side: int | None) -> int:
-    """How many levels of its pyramid bring a frame to about `side`."""
-    return max(0, round(math.log2(min(frame.size) / side)) - frame.halvings) if side else 0
+    """How many levels of its pyramid bring a frame to about `side`, or somewhat more."""
+    return max(0, math.floor(math.log2(1.2 * min(frame.size) / side)) - frame.halvings) if side else 0
