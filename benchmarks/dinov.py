@@ -26,7 +26,7 @@ def trained_outcomes() -> list[Outcome]:
     repository, file = common.WORK / "dinov-repository", common.WORK / "pairs-test-trained" / "results.json"
     if not CHECKPOINT.exists():
         products = sorted(path for path in (common.data("defects") / "fit").iterdir() if path.is_dir())
-        options = ["--minutes", 110, "--parts", common.PARTS, *(f"--without={name}" for name in WITHHELD)]
+        options = ["--steps", 3855, "--parts", common.PARTS, *(f"--without={name}" for name in WITHHELD)]
         common.looktwice("train", "segmenter", *products, "--out", CHECKPOINT, *options)
     if not repository.exists():
         common.looktwice("export", CHECKPOINT, "--out", repository)

@@ -20,7 +20,7 @@ Epochs = Annotated[float, typer.Option(help="Of prompt training.")]
 def cifar_checkpoint() -> Path:
     """For CIFAR10's first split, with its prompted pass in use whether or not training would choose it."""
     if not (folder := WORK / "cifar10-twice").exists():
-        trial(splits("cifar10")[0], with_prompts(ClassifierConfig(share=0.5), epochs=1.0, minutes=None), keep=folder)
+        trial(splits("cifar10")[0], with_prompts(ClassifierConfig(share=0.5), epochs=1.0), keep=folder)
     return folder
 
 
@@ -45,7 +45,7 @@ def prompted(epochs: Epochs = 1.0) -> None:
     row("set", "default", "first pass", "logit + kNN", "best of pytorch-ood", "share", "known accepted")
     for name in SETS:
         split = splits(name)[0]
-        result = trial(split, with_prompts(ClassifierConfig(), epochs=epochs, minutes=None))
+        result = trial(split, with_prompts(ClassifierConfig(), epochs=epochs))
         (detectors, summed), served = peer_aurocs(split), result.metrics()
         ours = served["auroc"], result.metrics("plain")["auroc"]
         row(name, *ours, summed, max(detectors.values()), result.manifest["settings"]["share"], served["accepted"])
@@ -66,8 +66,8 @@ def industrial(epochs: Epochs = 1.0) -> None:
         )
         for left_out in fit:
             training, known = ({name: side[name] for name in fit if name != left_out} for side in (fit, test))
-            split = Split(training, known, {left_out: test[left_out]}, PARTS)
-            result = trial(split, with_prompts(ClassifierConfig(), epochs=epochs, minutes=None))
+            split = Split(training, known, {left_out: test[left_out]}, PARTS if product == "magnetic_tile" else None)
+            result = trial(split, with_prompts(ClassifierConfig(), epochs=epochs))
             served = result.metrics()
             shares = (served[name] for name in ("accuracy", "accepted", "false_accept"))
             row(product, left_out, served["auroc"], result.metrics("plain")["auroc"], *shares)

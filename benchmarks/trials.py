@@ -118,7 +118,7 @@ def _score(checkpoint: Checkpoint, split: Split, both_passes: bool) -> Trial:
         logits, nearness = network.read(found, prompt)
         if not prompt.any():
             softmax.extend(zip(logits.softmax(dim=1).amax(dim=1).tolist(), logits.amax(dim=1).tolist(), strict=True))
-        return {"logits": logits.cpu().numpy(), "nearness": nearness.cpu().numpy()}
+        return {"logits": logits.cpu().numpy(), "nearness": nearness.cpu().numpy(), "seen": inputs["pixels"]}
 
     answers = Classifier(run, settings).classify([classifier.prepare(path) for path, _ in split.test], both_passes)
     score, plain = np.array([[answer.score, answer.plain_score] for answer in answers]).T
