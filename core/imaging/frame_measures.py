@@ -50,7 +50,7 @@ class Seams:
     filled: float = 0.0  # The share of rows that are all of one level.
 
     @classmethod
-    def of(cls, grey: np.ndarray) -> "Seams":
+    def of(cls, grey: np.ndarray, skip: np.ndarray | None) -> "Seams":
         height, width = grey.shape
         if min(height, width) < 2 * SEAM_BLOCKS:
             return cls()
@@ -60,6 +60,8 @@ class Seams:
         darkest, brightest = rows.min(axis=1), rows.max(axis=1)
 
         differences = cv2.absdiff(rows[1:], rows[:-1])
+        if skip is not None:
+            differences *= _clear(skip, rows.shape, border=2)[1:]
         block_width = rows.shape[1] // SEAM_BLOCKS
         starts = np.arange(SEAM_BLOCKS) * rows.shape[1] // SEAM_BLOCKS
         blocks = np.add.reduceat(differences, starts, axis=1, dtype=np.float32) / block_width
@@ -111,16 +113,16 @@ class Outline:
         contrast = float(np.percentile(distance, 98))
         part = distance > contrast / 2
 
-        down, across = part[:, drift:-drift].mean(axis=1), part[drift:-drift].mean(axis=0)
-        inwards = np.array([down, down[::-1], across, across[::-1]])[:, : drift + 1]
+        watched = part & _clear(skip, part.shape)
+        inwards = _inwards(watched, drift)
         # A part that is cut reaches well in from the edge. A strip that drift brings into view does not.
         # Nor is a part cut if it only grazes the edge, and widens quickly further in.
         cut = inwards.min(axis=1) * (inwards[:, 0] > 0.6 * inwards[:, -1])
         return cls(
             contrast=contrast,
-            area=float((part & _clear(skip, part.shape)).mean()),
+            area=float(watched.mean()),
             cut=float(cut.max()),
-            cut_by_drift=float(inwards.max()),
+            cut_by_drift=float(_inwards(part, drift).max()),
             sides=int((inwards[:, 0] > 0.03).sum()),
         )
 
@@ -166,12 +168,19 @@ class FrameMeasures:
 
     @classmethod
     def of(
-        cls, rgb: np.ndarray, skip: np.ndarray | None = None, size: tuple[int, int] | None = None
+        cls,
+        rgb: np.ndarray,
+        skip: np.ndarray | None = None,
+        size: tuple[int, int] | None = None,
+        ignored: np.ndarray | None = None,
     ) -> "FrameMeasures":
-        """Of uint8 [H, W, 3]. `skip` is bool [H, W], and marks defects, which say nothing of a normal frame.
+        """Of uint8 [H, W, 3].
 
+        `skip` is bool [H, W], and marks an example's defects. Only their seams count, so that a like defect is no tear.
+        `ignored` is given in its place for a query, and marks what does not count at all.
         `size` is the frame's own height and width, if `rgb` is a JPEG that was decoded at a reduced size.
         """
+        skip = ignored if skip is None else skip
         size = size or (rgb.shape[0], rgb.shape[1])
         grey = cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)
         return cls(
@@ -180,8 +189,8 @@ class FrameMeasures:
             exposure=Exposure.of(grey, skip),
             detail=_detail(grey, skip),
             edges=Edges.of(grey, skip),
-            rows=Seams.of(grey),
-            columns=Seams.of(grey.T),
+            rows=Seams.of(grey, ignored),
+            columns=Seams.of(grey.T, None if ignored is None else ignored.T),
             outline=Outline.of(rgb, skip),
         )
 
@@ -206,6 +215,12 @@ class FrameMeasures:
         sensor = min(self.grain, max(SENSOR_GRAIN, 1.5 * self.detail[level + 2]))
         noise = max(WHITE_NOISE[level] * sensor if level < len(WHITE_NOISE) else 0.0, BANDING)
         return math.sqrt(max(self.detail[level] ** 2 - noise**2, 0.0)) / (self.detail[level + 2] + 0.01)
+
+
+def _inwards(part: np.ndarray, depth: int) -> np.ndarray:
+    """[4, depth + 1]: from each side of a square map inwards, the marked share of each line, without its corners."""
+    down, across = part[:, depth:-depth].mean(axis=1), part[depth:-depth].mean(axis=0)
+    return np.array([down, down[::-1], across, across[::-1]])[:, : depth + 1]
 
 
 def _detail(grey: np.ndarray, skip: np.ndarray | None) -> tuple[float, ...]:

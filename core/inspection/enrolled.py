@@ -83,6 +83,8 @@ def look(
         whole_part = {name: max(level, known[name]) for name, level in whole_part.items()}
     query.check(product.scale)
     fault = product.frames.fault(FrameMeasures.of(query.rgb(window)))
+    if fault and not fault.certain and (ignored := product.controls.ignored(query.size)) is not None:
+        fault = product.frames.fault(FrameMeasures.of(query.rgb(window), ignored=ignored))  # The doubt may lie there.
     if fault and fault.certain:
         return _faulty_frame(fault.name, query, product, thresholds)
     maps = score_maps(query.encoded(product.scale, window), product.controls)

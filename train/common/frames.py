@@ -11,7 +11,8 @@ from ...core.classifier import measure
 from ...core.errors import InputError
 from ...core.imaging import images, masks
 from ...core.imaging.faults import EXPOSURE_FAULTS
-from ...core.imaging.frame_checks import FrameReference, PartLimits, find_outliers
+from ...core.imaging.frame_checks import FrameReference, find_outliers
+from ...core.imaging.frame_limits import PartLimits
 from ...core.imaging.frame_measures import FrameMeasures
 from ...core.imaging.preprocessing import Preprocessing
 from ...core.progress import console, track

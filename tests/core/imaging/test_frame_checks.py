@@ -130,6 +130,23 @@ def test_a_supports_defect_is_not_taken_for_the_product(deviation):
     assert fault(examples, cv2.convertScaleAbs(noisy(plain, deviation), alpha=0.8)) is None
 
 
+@pytest.mark.parametrize("draw", [surface, gear])
+def test_whatever_lies_in_a_region_to_ignore_raises_no_doubt(draw):
+    ignored = np.zeros((224, 224), bool)
+    ignored[:40, 40:150] = True
+    frame = np.where(ignored[..., None], 255, draw(1)).astype(np.uint8)
+    assert fault(reference(draw(0)), frame)
+    assert reference(draw(0)).fault(FrameMeasures.of(frame, ignored=ignored)) is None
+
+
+def test_a_defect_across_the_frame_is_no_tear_if_an_example_shows_one():
+    band = np.zeros((224, 224), bool)
+    band[100:130] = True
+    support, query = (np.where(band[..., None], surface(seed) // 2, surface(seed)) for seed in (0, 1))
+    assert fault(reference(surface(0)), query) == "torn"
+    assert fault(FrameReference.of([FrameMeasures.of(support, skip=band)]), query) is None
+
+
 def test_examples_show_what_may_vary():
     soft, small = cv2.GaussianBlur(surface(2), (0, 0), 3), surface(3, (150, 150))
     assert [fault(reference(surface(0)), frame) for frame in (soft, small)] == ["defocused", "cropped"]
