@@ -57,8 +57,8 @@ def main() -> None:
     totals = np.zeros(3, int)
     for product in enrolment.WITH_GOOD:
         (held_out, test), ours = peer_scores(product), enrolment.outcomes(product)
-        defective = np.array([outcome.iou is not None for outcome in ours])
-        we_pass = np.array([outcome.confidence < outcome.threshold for outcome in ours])
+        defective = np.array([outcome.defective for outcome in ours])
+        we_pass = np.array([outcome.verdict == "pass" for outcome in ours])
         parts = np.array([enrolment.part_of(sample.path) for sample in good_images(product)[1]])
         # In the units of the joint score, for which `calibrate` has its margin.
         held_out, test = held_out / held_out.std(), test / held_out.std()

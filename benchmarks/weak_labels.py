@@ -72,7 +72,8 @@ def answers(product: str, labels: Labels) -> tuple[np.ndarray, np.ndarray]:
     if not file.exists():
         inspect = common.inspect_with(common.cached_inspector(file.parent))
         outcomes = answer_product(inspect, product, enrolment.samples("test", product), enrolment.part_of)
-        file.write_text(json.dumps([(outcome.margin, outcome.iou or 0.0) for outcome in outcomes]))
+        rows = [(np.inf if each.never_passes else each.margin, each.iou or 0.0) for each in outcomes]
+        file.write_text(json.dumps(rows))
     margins, overlaps = np.array(json.loads(file.read_bytes())).T
     return margins, overlaps
 
