@@ -170,7 +170,10 @@ class PartLimits:
 def _is_standard(size: tuple[int, int]) -> bool:
     """Whether a camera or a person chose this size. An image that was cut to its part seldom has such a size."""
     height, width = size
-    return height == width or height % 8 == width % 8 == 0 or height % 10 == width % 10 == 0
+    square = height == width and height % 4 == 0
+    sensor = height % 8 == width % 8 == 0 and max(size) % 16 == 0
+    round_numbers = height % 10 == width % 10 == 0
+    return square or sensor or round_numbers
 
 
 def _halvings(frame: FrameMeasures, side: int | None) -> int:
