@@ -61,11 +61,12 @@ class Layer:
         return float(np.mean(np.linalg.norm(rounded - exact, axis=1) / np.linalg.norm(exact, axis=1).clip(1e-9)))
 
 
-def quantise(model: onnx.ModelProto, feeds: Feeds) -> onnx.ModelProto:
-    """`feeds` are inputs from the user's own images."""
+def quantise(model: onnx.ModelProto, feeds: Feeds, layers: Sequence[str]) -> onnx.ModelProto:
+    """A copy of `model` with the linear layers named in `layers` quantised. `feeds` come from the user's own images."""
+    model = onnx.ModelProto.FromString(model.SerializeToString())
     graph = model.graph
     stored = {tensor.name: tensor for tensor in graph.initializer}
-    linear = {node.name: node.input[0] for node in backbone_layers(model, "MatMul")}
+    linear = {node.name: node.input[0] for node in graph.node if node.name in layers}
     seen = _watch(model, sorted(set(linear.values())), feeds)
     nodes = []
     for node in graph.node:

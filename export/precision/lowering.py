@@ -16,7 +16,7 @@ from .. import parity, tracing
 from . import acceptance, fp16, int8, int8_convolutions
 
 BACKBONE_GRAPH = {"classify": "classify", "inspect": "encode"}  # By task. A trained segmenter stays in FP32.
-# Rounding in a network's early convolutions does the most harm. These shares of them are kept in FP32, in turn.
+# Rounding in a network's early layers does the most harm. These shares of them are kept in FP32, in turn.
 EARLY_SHARES = (0.0, 0.25, 0.5, 0.75)
 LEAST_INT8_SHARE = 0.5  # Of the backbone's weights. With less, INT8 would be a name only.
 
@@ -70,14 +70,12 @@ def _to_int8(
 
 
 def _int8_candidates(model: onnx.ModelProto, feeds: int8.Feeds, weights: int) -> Iterator[onnx.ModelProto]:
-    """The fastest first. Convolutions are quantised only in a backbone that is mostly made of them."""
-    convolutions = _convolutions(model)
-    if _count_weights(model, convolutions) <= weights / 2:
-        yield int8.quantise(model, feeds)
-        return
+    """The fastest first. Of convolutions and linear layers, the kind that holds most of the weights is quantised."""
+    layers, quantise = _convolutions(model), int8_convolutions.quantise
+    if _count_weights(model, layers) <= weights / 2:
+        layers, quantise = int8.backbone_layers(model, "MatMul"), int8.quantise
     for early in EARLY_SHARES:
-        late = [node.name for node in convolutions[int(early * len(convolutions)) :]]
-        yield int8.quantise(int8_convolutions.quantise(model, feeds, late), feeds)
+        yield quantise(model, feeds, [node.name for node in layers[int(early * len(layers)) :]])
 
 
 def _convolutions(model: onnx.ModelProto) -> list[onnx.NodeProto]:
