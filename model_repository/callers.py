@@ -161,7 +161,7 @@ class Caller:
 
 
 def lost_ticket() -> UnavailableError:
-    return UnavailableError("the server stalled, and gave this request up: send it again")
+    return UnavailableError("the server was too busy to keep track of this request: send it again")
 
 
 def respond(sender: Any, tensors: Tensors | None = None, error: LooktwiceError | None = None) -> None:
