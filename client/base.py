@@ -75,9 +75,10 @@ class BaseClient(ABC):
         segmenter: str | None = None,
         all_masks: bool = False,
     ) -> Inspection:
-        """Search an image for defects: those that `supports` show, those that the model was enrolled with, or both.
+        """Search an image for the defects that `supports` show, for enrolled ones, or for differences from `good`.
 
             answer = client.inspect("part.png", [("example.png", "example-mask.png", "scratch")])
+            answer = client.inspect("part.png", good=["golden.png"])
             answer = client.inspect(frame, model="housing")
             reject = answer.verdict == "fail"
 
@@ -88,8 +89,10 @@ class BaseClient(ABC):
                 (image, mask, defect name). A mask is a picture of its image's size with the defect in white, a bool
                 array, a LabelMe file or a `Box`. Supports of one name are pooled.
             model: The default is the client's own `model`, and then "inspect".
-            good: A list of up to 32 defect-free images. They cut false alarms, and lower the default threshold.
-            defects: A list of the enrolled defects to look for. With none, and no examples, all are looked for.
+            good: A list of up to 32 defect-free images. Beside supports, they cut false alarms and lower the default
+                threshold. Without supports they are golden samples, and the findings are "missing feature", "extra
+                feature" and "misplaced feature".
+            defects: A list of the enrolled defects to look for. With none, and no supports, all are looked for.
             threshold: From 0 to 1, in place of the model's own for every defect. A higher one passes more parts.
             gate: How a support's round trip becomes a confidence: "default", "paper" for the plain product
                 p_forward x p_reverse x cycle_iou, or "off" for p_forward alone. Each has its own threshold.
@@ -98,7 +101,8 @@ class BaseClient(ABC):
             all_masks: As `both_passes`, and return the masks of supports' defects that stay below the threshold too.
 
         Returns:
-            An `Inspection`, with a `verdict` of "pass" or "fail" and one `Finding` for each defect looked for.
+            An `Inspection`, with a `verdict` of "pass" or "fail" and one `Finding` for each defect looked for. An
+            enrolled product adds a missing, extra or misplaced feature only when it finds one.
 
         Raises:
             InputError: An image, a mask or an option is wrong. Sending it again cannot help.

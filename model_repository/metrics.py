@@ -80,12 +80,13 @@ class Metrics:
         self.record("score", answer.score)
         self._passes(1, answer.passes - 1)
 
-    def inspected(self, answer: Inspection, enrolled: set[str]) -> None:
+    def inspected(self, answer: Inspection, own_names: set[str]) -> None:
+        """Only the model's `own_names` become labels, since callers could invent any number of others."""
         self.record("answers", verdict=answer.verdict)
         self.record("confidence", max(finding.confidence for finding in answer.findings))
         self._passes(len(answer.findings), sum(finding.p_reverse is not None for finding in answer.findings))
         for finding in answer.findings:
-            name = finding.defect if finding.defect in enrolled else "support"  # Callers' names could be endless.
+            name = finding.defect if finding.defect in own_names else "support"
             self.record("defects", finding.found, defect=name, segmenter=finding.segmenter)
 
     def close(self) -> None:

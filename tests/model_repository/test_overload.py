@@ -307,3 +307,17 @@ def test_inspection_goes_on_where_gpu_memory_cannot_be_shared(line):
         (line.control / "try-gpu-memory").touch()
         assert [ask(client, "inspect", SMALL) for _ in range(2)] == [expected] * 2
     assert line.events()["asked for GPU memory"] == 1
+
+
+def test_golden_samples_travel_once_too_and_their_findings_keep_their_names(line, monkeypatch):
+    sent = []
+    monkeypatch.setattr(protocol, "to_inputs", lambda t, real=protocol.to_inputs: sent.append(set(t)) or real(t))
+    holed = SMALL.copy()
+    holed[40:70, 40:70] = 20
+    with Client(line.url) as client:
+        first, second = (client.inspect(holed, good=[SMALL], threshold=0.0) for _ in range(2))
+    assert first == second
+    assert ["GOOD" in names for names in sent] == [True, False]
+    found = [finding.defect for finding in first.findings if finding.found]
+    assert found
+    assert all(line.counted(f'defects_total{{defect="{name}"') == 2 for name in found)

@@ -10,6 +10,7 @@ sys.path.insert(0, str(Path(__file__).parent))
 sys.dont_write_bytecode = True
 
 from looktwice.core import wire
+from looktwice.core.inspection import differences
 from looktwice.model_repository import adapter
 from looktwice.model_repository.callers import Answer
 from looktwice.model_repository.lanes import Job
@@ -36,7 +37,7 @@ class TritonPythonModel(adapter.Step):
 
         def count() -> None:
             product = self.decider.settings.product
-            self.metrics.inspected(answer, enrolled=set(product.thresholds if product else ()))
+            self.metrics.inspected(answer, own_names={*differences.NAMES, *(product.all_thresholds if product else ())})
             self.metrics.record("support_cache", request.has_examples, result="hit" if was_held else "miss")
 
         return [Answer(wire.write_inspection(answer, request), count)]
