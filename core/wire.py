@@ -48,7 +48,8 @@ def write_request(request: Request) -> Tensors:
         "ALL_MASKS": np.array([True] if request.all_masks else [], bool),
         "SUPPORT_KEY": _strings([request.reference] if request.reference else []),
     }
-    return {name: values for name, values in tensors.items() if values.size} | write_both_passes(request.both_passes)
+    given = {name: values for name, values in tensors.items() if values.size}  # The others are optional inputs.
+    return given | write_both_passes(request.both_passes)
 
 
 def write_both_passes(wanted: bool) -> dict[str, np.ndarray]:
@@ -61,18 +62,19 @@ def read_both_passes(tensors: Tensors) -> bool:
 
 def read_request(tensors: Tensors) -> Request:
     supports = tuple(tensors.get("SUPPORT", ()))
+    threshold = tensors.get("MIN_CONFIDENCE")
     return Request(
         support_images=supports,
         support_masks=tuple(tensors.get("SUPPORT_MASK", ())),
         support_defects=_texts(tensors, "SUPPORT_DEFECT") or (DEFAULT_DEFECT,) * len(supports),
         good=tuple(tensors.get("GOOD", ())),
         defects=_texts(tensors, "LOOK_FOR"),
-        threshold=next(map(float, tensors.get("MIN_CONFIDENCE", ())), None),
-        gate=next(iter(_texts(tensors, "GATE")), None),
+        threshold=None if threshold is None else float(threshold[0]),
+        gate=_optional_text(tensors, "GATE"),
         both_passes=read_both_passes(tensors),
-        segmenter=next(iter(_texts(tensors, "ONLY_SEGMENTER")), None),
+        segmenter=_optional_text(tensors, "ONLY_SEGMENTER"),
         all_masks=any(tensors.get("ALL_MASKS", ())),
-        reference=next(iter(_texts(tensors, "SUPPORT_KEY")), None),
+        reference=_optional_text(tensors, "SUPPORT_KEY"),
     )
 
 
@@ -111,7 +113,11 @@ def read_classification(tensors: Tensors) -> Classification:
 
 def write_inspection(answer: Inspection, request: Request) -> Tensors:
     findings = answer.findings
-    regions = [(i, *r.box, r.area, r.touches_edge) for i, f in enumerate(findings) for r in f.regions]
+    regions = [
+        (index, *region.box, region.area, region.touches_edge)
+        for index, finding in enumerate(findings)
+        for region in finding.regions
+    ]
     return {
         "MODEL": _strings([answer.model]),
         "RELEASE": _strings([answer.release]),
@@ -139,7 +145,13 @@ def read_inspection(tensors: Tensors) -> Inspection:
     def mask(name: str, index: int) -> np.ndarray | None:
         return images.load(tensors[name][index])[..., 0] > 0 if tensors[name][index] else None
 
-    rows = tensors["REGIONS"].tolist()
+    def regions(index: int) -> tuple[Region, ...]:
+        return tuple(
+            Region(box=(x, y, width, height), area=area, touches_edge=bool(touches_edge))
+            for owner, x, y, width, height, area, touches_edge in tensors["REGIONS"].tolist()
+            if owner == index
+        )
+
     findings = [
         Finding(
             defect=defect,
@@ -149,7 +161,7 @@ def read_inspection(tensors: Tensors) -> Inspection:
             p_forward=float(tensors["P_FORWARD"][index]),
             p_reverse=optional("P_REVERSE", index),
             cycle_iou=optional("CYCLE_IOU", index),
-            regions=tuple(Region((x, y, w, h), area, bool(edge)) for i, x, y, w, h, area, edge in rows if i == index),
+            regions=regions(index),
             mask=mask("MASK", index),
             segmenter=tensors["SEGMENTER"][index].decode(),
             fault=tensors["FAULT"][index].decode() or None,
@@ -173,3 +185,8 @@ def _texts(tensors: Tensors, name: str) -> tuple[str, ...]:
         return tuple(value.decode() for value in tensors.get(name, ()))
     except UnicodeDecodeError as error:
         raise InputError(f"{name} is not UTF-8 text") from error
+
+
+def _optional_text(tensors: Tensors, name: str) -> str | None:
+    texts = _texts(tensors, name)
+    return texts[0] if texts else None
