@@ -1,16 +1,18 @@
 """The most memory that one request adds to a decide step, for the largest frame of each queue.
 
-Each graph runs once for each shape, and later calls get copies of that answer. So a run takes seconds, and every tile
-holds the defect, which is the costliest case.
+Each graph runs once for each shape, and later calls get copies of that answer. So the largest takes a minute, and
+every tile holds the defect, which is the costliest case. Other sizes, in megapixels, can be given as arguments.
 """
 
 import math
 import multiprocessing
 import resource
-from collections.abc import Mapping
+import sys
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import cv2
 import numpy as np
 
 from looktwice.core import classifier, wire
@@ -20,7 +22,6 @@ from looktwice.core.inspection.inspector import Inspector
 from looktwice.core.inspection.request import Request
 from looktwice.core.store import ensembles, repository
 from looktwice.dataset.examples import make_request
-from looktwice.dataset.synthetic import drawings
 
 from . import common
 
@@ -62,15 +63,17 @@ def added_megabytes(task: str, png: bytes, request: Request) -> float:
     return (int(status.partition("VmHWM:")[2].split()[0]) * 1024 - before) / 1e6
 
 
-def memory() -> None:
-    """A 4 px mark has frames enlarged to twice their size, and a 14 px mark keeps them as they are."""
-    plate = drawings.plate(np.random.default_rng(0), None, (512, 512))[0]
-    for megapixels in MEGAPIXELS:
+def memory(sizes: Sequence[float]) -> None:
+    """A 4 px mark has frames enlarged to twice their size, and a 16 px mark keeps them as they are."""
+    rng = np.random.default_rng(0)
+    for megapixels in sizes:
         side = math.isqrt(int(megapixels * 1e6))
-        frame = np.pad(plate, ((0, side - 512), (0, side - 512), (0, 0)), mode="symmetric")
+        grain = rng.integers(80, 180, (side // 4, side // 4, 3), np.uint8)
+        grain += np.linspace(0, 70, len(grain), dtype=np.uint8)[:, None]  # Fine grain alone would look blank.
+        frame = cv2.resize(grain, (side, side))
         support = frame[:512, :512]
         mask = np.zeros((512, 512), bool)
-        mask[100 : 104 if 4 * megapixels <= MOST_SCALED else 114, 100:300] = True
+        mask[100 : 104 if 4 * megapixels <= MOST_SCALED else 116, 100:300] = True
         request = make_request([(support, mask)], threshold=0.0)
         png = images.encode(frame)
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
@@ -79,4 +82,4 @@ def memory() -> None:
 
 
 if __name__ == "__main__":
-    memory()
+    memory([float(size) for size in sys.argv[1:]] or MEGAPIXELS)
