@@ -4,6 +4,7 @@ A release is copied in, loaded and asked for its reference answers. Only then is
 """
 
 import time
+import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -67,11 +68,13 @@ class Rollout:
         *,
         wait_until: WaitUntil,
         say: Say,
+        log: Callable[[str], object],
         check_answers: bool,
     ) -> None:
         self.serving: dict[str, str] = {}  # The release of each live model.
         self._repository, self._folder, self._triton, self._history = repository, folder, triton, history
-        self._wait_until, self._say, self._check_answers = wait_until, say, check_answers
+        self._wait_until, self._check_answers = wait_until, check_answers
+        self._say, self._log = say, log
         self._accepted: dict[str, float] = {}  # With the time until which each must stay loaded.
         self._down_since: dict[str, float] = {}
         self._probes: dict[str, IdleProbe] = {}
@@ -204,7 +207,9 @@ class Rollout:
             if isinstance(check.error, LooktwiceError):
                 raise check.error
             if check.error:
-                raise ModelError("its answers are not of the form that this looktwice reads") from check.error
+                with suppress(OSError):
+                    self._log("".join(traceback.format_exception(check.error)))
+                raise ModelError("its manifest or its answers cannot be read: see the log") from check.error
 
     def _withdraw(self, release: str) -> None:
         """Unload a release and delete its copy.

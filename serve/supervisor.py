@@ -108,6 +108,7 @@ class Supervisor:
             self._history,
             wait_until=self._wait_until,
             say=self._say,
+            log=self._log,
             check_answers=self._check_answers,
         )
         rollout.follow()

@@ -36,6 +36,13 @@ def dies_as_it_loads(decide):
     (decide / "1" / "model.py").write_text("import os\nos._exit(1)\n")
 
 
+def unknown_setting(decide):
+    """The release's own code takes it, and the supervisor's does not."""
+    document = manifest.read(decide, "release")
+    manifest.write(decide, "release", document | {"settings": document["settings"] | {"of_the_future": 1}})
+    (decide / "1" / "model.py").write_text("class TritonPythonModel:\n    def execute(self, requests): pass\n")
+
+
 def stale_engine(decide):
     graph = decide.with_suffix(".classify")
     (graph / "1" / "model.plan").write_bytes(b"for another TensorRT")
@@ -70,6 +77,7 @@ def test_a_bad_release_is_refused_with_no_url_and_disturbs_nothing(tiny, parts, 
         (invalid_config, "max_batch_size"),
         (stale_engine, "cannot load"),
         (lambda decide: (decide / "1" / "model.py").unlink(), "no 1/model.py"),
+        (unknown_setting, "cannot be read"),
         (dies_as_it_loads, "cannot load"),
         (dies_when_called, "died or hung"),
         (lambda decide: scale_weights(decide, "classify", 1.05), "reference answers"),
