@@ -1,6 +1,6 @@
 """An enrolled model's answers to a product's labelled images."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -26,7 +26,8 @@ def answer_product(inspect: Inspect, name: str, samples: Iterable[Sample], part_
         deciding = max(answer.findings, key=lambda finding: (finding.found, _margin(finding)))
         # A frame fault's mask covers the whole image, and has found no defect.
         located = [finding for finding in answer.findings if finding.found and not finding.fault]
-        named_right = _named_right(answer, located, sample.defects)
+        marks = _marks(answer, located, truth, sample)
+        named = [mark["named_right"] for mark in marks if mark["named_right"] is not None]
         yield Outcome(
             product=name,
             defect=" + ".join(sample.defects) or GOOD,
@@ -34,11 +35,11 @@ def answer_product(inspect: Inspect, name: str, samples: Iterable[Sample], part_
             iou=_image_iou(located, truth, sample),
             confidence=deciding.confidence,
             threshold=deciding.threshold,
-            named_right=named_right,
+            named_right=all(named) if named else None,
             image=str(sample.path),
             margin=max(_margin(finding) for finding in answer.findings if finding.defect not in differences.NAMES),
             segmenter=deciding.segmenter,
-            marks=_marks(answer, located, truth, sample),
+            marks=marks,
             findings=scores(answer.findings),
             fault=answer.fault,
         )
@@ -73,7 +74,7 @@ def _marks(answer: Inspection, located: Sequence[Finding], truth: dict[str, np.n
             instances, found = regions.count(_separate(sample, defect, truth[defect]))
         if len(sample.defects) > 1:  # Only a finding that lies on this class can name it.
             naming = [each for each in located if defect in truth and _lies_on(each, truth[defect])]
-        named_right = _named_right(answer, naming, [defect])
+        named_right = _named_right(answer, naming, defect)
         marks.append(Mark(defect=defect, iou=iou, instances=instances, found=found, named_right=named_right))
     return marks
 
@@ -94,9 +95,9 @@ def _lies_on(finding: Finding, mask: np.ndarray) -> bool:
     return finding.mask is not None and bool(finding.mask[mask].any())
 
 
-def _named_right(answer: Inspection, located: Sequence[Finding], defects: Collection[str]) -> bool | None:
-    """Whether the surest finding has one of these names. None if there is none, or the model knows no such name."""
-    if not located or not any(finding.defect in defects for finding in answer.findings):
+def _named_right(answer: Inspection, located: Sequence[Finding], defect: str) -> bool | None:
+    """Whether the surest finding has this name. None if there is no finding, or the model knows no such name."""
+    if not located or not any(finding.defect == defect for finding in answer.findings):
         return None
     surest = max(located, key=lambda finding: (finding.defect not in BUILT_IN, finding.confidence))
-    return surest.defect in defects
+    return surest.defect == defect

@@ -30,6 +30,10 @@ def report(outcomes: Sequence[Outcome], draw: Draw, output: Output) -> None:
     total = rows[-1]
     total["trained_on"] = len(output.trained_on)
     notes = output.notes(total["frame_faults"])
+    if "false_rejects" not in total:
+        notes.append("There are no good images, so false rejects were not measured.")
+    if "escapes" not in total:
+        notes.append("There are no defective images, so escapes were not measured.")
     print_rates(rows, output.as_json, notes)
     if not output.folder:
         return

@@ -65,6 +65,13 @@ def test_each_class_has_one_row_and_each_box_counts(judged):
     assert [mark["named_right"] for mark in outcomes[0].marks] == [True, True]
 
 
+def test_one_right_name_does_not_hide_a_wrong_one(judged):
+    first, second = boxes((0, 0, 20)), boxes((50, 50, 20))
+    (outcome,) = judged(({"open": first, "spur": second}, answer(open=first | second)))
+    assert [mark["named_right"] for mark in outcome.marks] == [True, False]
+    assert outcome.named_right is False
+
+
 def test_boxes_that_touch_are_two_defects(tmp_path, write_image):
     path = write_image(np.zeros((100, 100), np.uint8), tmp_path / "image.png")
     shapes = [Shape.from_mask("open", boxes((x, 0, 20)), box=(x, 0, 20, 20)) for x in (0, 18)]
