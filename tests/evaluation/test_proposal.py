@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from looktwice.core.errors import InputError
-from looktwice.core.imaging.frame_checks import Exposure
+from looktwice.core.imaging.frame_checks import FrameReference
+from looktwice.core.imaging.frame_measures import Exposure
 from looktwice.core.inspection.instances import logit
 from looktwice.core.inspection.settings import Controls, Gate, InspectorSettings, ProductSettings
 from looktwice.evaluation import calibration, recalibration
@@ -16,7 +17,7 @@ PRODUCT = ProductSettings(
     scale=1.0,
     thresholds={"dent": 0.5, "unknown": 0.5},
     calibrated=True,
-    exposure=Exposure(0, 255, 255),
+    frames=FrameReference(Exposure(0, 255, 255)),
     largest_median_distance=0.0,
     controls=Controls(),
 )
