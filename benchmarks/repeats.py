@@ -1,4 +1,4 @@
-"""The share of known magnetic tiles that a classifier accepts, of 95% asked. Each tile was photographed several times."""
+"""The share of known magnetic tiles that a classifier accepts, of 95% asked. Each was photographed several times."""
 
 from looktwice.train.classifier.config import ClassifierConfig
 
