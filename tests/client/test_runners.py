@@ -58,7 +58,7 @@ def test_a_stream_keeps_its_order_around_failures(runner, demo):
     parts = demo / "new-parts"
     answers = list(runner.classify_many([parts / "gear.png", b"junk", parts / "missing.png", parts / "screw.png"]))
     assert [answers[0].best_class, answers[3].best_class] == ["gear", "screw"]
-    assert answers[1] == Failure("not a JPEG, PNG, BMP, TIFF or WebP image")
+    assert answers[1] == Failure("not a JPEG, PNG, BMP, TIFF, WebP, PGM or PPM image")
     assert "No such file" in answers[2].error
 
 
