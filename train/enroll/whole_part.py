@@ -28,7 +28,7 @@ DRIFTED_COPIES = 8  # Each costs an encoding.
 LEAST_LACKING = 0.15  # The reverse look's lowest limit.
 BACKSTOP_ROOM = 1.3  # Where the part aligns, the reverse look is only a backstop, and its limit is this much wider.
 BUDGET_SHARE = 0.6  # Of the allowed false rejects, for good images that are set aside.
-FAR_OUT = 1.5  # Only an image this far over the others' limits is set aside.
+FAR_OUT = 1.5  # An image this far over the others' limits counts as a false reject, and may be set aside.
 
 
 @dataclass
@@ -140,20 +140,21 @@ class WholePartLearner:
             return np.maximum(least, margin * peaks[among].max(axis=0, initial=0))
 
         def overshoots(among: np.ndarray) -> np.ndarray:
-            """Each image's score against the limits that the other parts would set."""
-            return np.array(
-                [(peak / limits(among & (parts != part))).max() for peak, part in zip(peaks, parts, strict=True)]
-            )
+            """[images, channels]: each peak over the limit that the other parts would set."""
+            return np.array([peak / limits(among & (parts != part)) for peak, part in zip(peaks, parts, strict=True)])
 
         kept = np.ones(len(members), bool)
         allowed = math.floor(BUDGET_SHARE * (1 - self.yield_) * len(self.good) + 0.4)
         for _ in range(allowed - len(self.learned.set_aside)):
-            scores = np.where(kept, overshoots(kept), 0)
+            scores = np.where(kept, overshoots(kept).max(axis=1), 0)
             if scores.max() >= FAR_OUT:
                 kept[scores.argmax()] = False
-        self.learned.rejected.update(self.good[index] for index in indices[overshoots(kept) >= 1])
+        over = overshoots(kept)
+        far_out = over.max(axis=1) >= FAR_OUT
+        self.learned.rejected.update(self.good[index] for index in indices[far_out | ~kept])
         self.learned.set_aside.update(self.good[index] for index in indices[~kept])
-        return limits(kept)
+        # A channel in which a good image oversteps the others' limit has a long tail, and gets that much more room.
+        return limits(kept) * over[kept & ~far_out].max(axis=0, initial=1)
 
 
 def _with_landmarks(run: Run, graph: Landmarks) -> Run:
