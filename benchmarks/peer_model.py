@@ -4,6 +4,7 @@ A stock peer calls plain ONNX graphs. An eager one runs PyTorch here, and encode
 """
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ from looktwice.core import wire
 from looktwice.core.classifier import BATCH
 from looktwice.core.store import manifest, repository
 from looktwice.model_repository import adapter
+from looktwice.model_repository.callers import Answer
+from looktwice.model_repository.lanes import Job
 
 
 class TritonPythonModel(adapter.Step):
@@ -34,16 +37,20 @@ class TritonPythonModel(adapter.Step):
                 module._forward_pre_hooks.clear()
             self.decider.run = TorchRunner(checkpoint.graphs())
 
-    def execute(self, requests: list[Any]) -> list[Any]:
-        given = [adapter.read(call) for call in requests]
+    def batch(self) -> int:
+        return json.loads((self.folder / "batch.json").read_bytes())
+
+    def read(self, tensors: wire.Tensors) -> tuple[Any, int]:
+        return tensors, 0
+
+    def decide(self, jobs: Sequence[Job]) -> list[Answer]:
         if self.release["task"] == "classify":
-            prepared = [self.decider.prepare(wire.read_image(tensors)) for tensors in given]
-            answers = [
-                wire.write_classification(replace(a, prompted=None)) for a in self.decider.classify(prepared, True)
-            ]
+            prepared = [self.decider.prepare(wire.read_image(job.task)) for job in jobs]
+            classified = self.decider.classify(prepared, both_passes=True)
+            answers = [wire.write_classification(replace(answer, prompted=None)) for answer in classified]
         else:
-            answers = [self._inspect(tensors) for tensors in given]
-        return [self.respond(*pair) for pair in zip(requests, answers, strict=True)]
+            answers = [self._inspect(job.task) for job in jobs]
+        return [Answer(tensors, count=lambda: None) for tensors in answers]
 
     def _inspect(self, tensors: wire.Tensors) -> wire.Tensors:
         def run(graph: str, inputs: Any) -> Any:

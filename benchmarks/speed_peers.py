@@ -79,13 +79,10 @@ def serve_peer(task: str, kind: str, layout: Layout) -> Iterator[Server]:
         shutil.rmtree(decide / "1" / "looktwice")
         eager = {"checkpoint": str(checkpoint(task)), "threads": threads} if kind == "eager" else None
         (decide / "eager.json").write_text(json.dumps(eager))
-        config = configs.read(heavy)
+        (decide / "batch.json").write_text(json.dumps(layout.batch))
+        config = ensembles.read_config(heavy)
         config.instance_group[0].count = layout.instances
         config.parameters["intra_op_thread_count"].string_value = str(threads)
         configs.write(heavy, config)
-        config = configs.read(decide)
-        config.max_batch_size, config.instance_group[0].count = layout.batch, layout.instances if eager else 2
-        configs.write(decide, config)
-        configs.write(repository / "models" / task, configs.ensemble_config(decide))
         with serve(repository, check_answers=False) as server:
             yield server

@@ -11,8 +11,7 @@ from tritonclient.utils import np_to_triton_dtype
 from .. import model_repository
 from ..core.runtime.targets import Target
 from ..core.store import manifest
-from ..core.store.ensembles import protobuf
-from ..core.store.ensembles import read_config as read
+from ..core.store.ensembles import protobuf, read_config
 from ..core.store.repository import CONFIG, SUMMARY, summary
 from ..model_repository.ensemble import connect
 
@@ -30,7 +29,7 @@ def write(folder: Path, config: Any) -> None:
 
 def ensemble_config(decide_step: Path) -> Any:
     """With the step's own tensors, so that a release of any age can be pointed at."""
-    decide, release = read(decide_step), manifest.read(decide_step, "release")
+    decide, release = read_config(decide_step), manifest.read(decide_step, "release")
     config = protobuf.ModelConfig(platform="ensemble", max_batch_size=decide.max_batch_size)
     config.parameters[SUMMARY].string_value = json.dumps(summary(release))
     connect(config, decide, release)
@@ -38,7 +37,7 @@ def ensemble_config(decide_step: Path) -> Any:
 
 
 def decide_config(task: str) -> Any:
-    config, ensemble = read(TEMPLATES / f"{task}_decide"), read(TEMPLATES / task)
+    config, ensemble = read_config(TEMPLATES / f"{task}_decide"), read_config(TEMPLATES / task)
     config.max_batch_size = ensemble.max_batch_size
     config.input.extend(ensemble.input)
     config.output.extend(ensemble.output)
