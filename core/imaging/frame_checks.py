@@ -50,6 +50,7 @@ class FrameReference:
         return replace(
             cls.of_photographs(examples),
             size=SizeLimits.of([example.size for example in examples]),
+            noise=NoiseLimits.of(examples),
             focus=FocusLimits.of(examples, useful_side),
             rows=row_limits,
             columns=column_limits,
@@ -68,7 +69,7 @@ class FrameReference:
                 contrast=min(example.exposure.contrast for example in examples),
             ),
             size=SizeLimits(height=side, width=side, steady=None),
-            noise=NoiseLimits.of(examples),
+            noise=replace(NoiseLimits.of(examples), shading=0.0),
         )
 
     @classmethod

@@ -91,6 +91,7 @@ class NoiseLimits:
 
     grain: float
     textured: bool
+    shading: float = 0.0  # With many examples, a frame with less of this shows none of the product's shape.
 
     @classmethod
     def of(cls, examples: Sequence[FrameMeasures]) -> "NoiseLimits":
@@ -99,13 +100,14 @@ class NoiseLimits:
         return cls(
             grain=max(example.grain for example in examples),
             textured=structure > (1.5 * WHITE if len(examples) >= MANY else TEXTURED),
+            shading=0.45 * min(example.shading for example in examples) if len(examples) >= MANY else 0.0,
         )
 
     def fault(self, frame: FrameMeasures) -> Fault | None:
         if self.textured and frame.grain > max(4 * self.grain, 130) and frame.structure() < TEXTURED:
             return Fault("noise")  # The part may still show through.
         if frame.structure() > WHITE:
-            return None
+            return Fault("empty") if frame.shading < self.shading else None
         # Some fine surfaces are all but white noise themselves.
         if not self.textured and frame.grain < max(1.05 * self.grain, 100):
             return None

@@ -199,6 +199,11 @@ class FrameMeasures:
         """The detail from one pixel to the next."""
         return self.detail[0] if self.detail else 0.0
 
+    @property
+    def shading(self) -> float:
+        """The detail at the coarsest level, where the frame is about a dozen pixels wide."""
+        return self.detail[-1] if self.detail else 0.0
+
     def structure(self, coarsest: int = len(WHITE_NOISE) - 1) -> float:
         """The largest factor by which the detail at some level differs from that of white noise of the same grain."""
         levels = range(1, min(coarsest + 1, len(self.detail) - 1))  # The last level has too few pixels.

@@ -147,6 +147,11 @@ def test_a_defect_across_the_frame_is_no_tear_if_an_example_shows_one():
     assert fault(FrameReference.of([FrameMeasures.of(support, skip=band)]), query) is None
 
 
+def test_many_examples_of_a_surface_tell_it_from_a_grained_belt():
+    belt = noisy(np.full((224, 224, 3), 90), 60)
+    assert fault(reference(*map(surface, range(30))), cv2.GaussianBlur(belt, (0, 0), 0.7) // 3 + 60) == "empty"
+
+
 def test_examples_show_what_may_vary():
     soft, small = cv2.GaussianBlur(surface(2), (0, 0), 3), surface(3, (150, 150))
     assert [fault(reference(surface(0)), frame) for frame in (soft, small)] == ["defocused", "cropped"]
