@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from ...core.errors import InputError
-from ..common.duplicates import group_repeats
+from ..common.repeats import group_repeats
 
 LARGEST_BANK = 50_000
 CALIBRATION_IMAGES = 2000

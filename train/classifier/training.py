@@ -19,8 +19,8 @@ from ...dataset.parts import PartOf, check_parts
 from ...evaluation import calibration
 from ..checkpoint import Checkpoint
 from ..common import frames
-from ..common.duplicates import describe_repeats
 from ..common.loop import ResumeState, loader_workers
+from ..common.repeats import describe_repeats
 from ..common.torch_runner import best_device, mixed_precision
 from . import scoring
 from .assembly import assemble, input_size

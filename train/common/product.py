@@ -21,7 +21,7 @@ from ...dataset.digests import digest
 from ...dataset.parts import PartOf
 from ...dataset.reading import read_product
 from ...dataset.samples import Sample
-from . import duplicates, frames
+from . import frames, repeats
 
 BOX_TO_DEFECT = 2  # A box is taken to be this many times as thick as the defect in it.
 DESCRIPTOR_GRID = 4  # Features are averaged over this many cells a side, to find repeated pictures by.
@@ -67,10 +67,10 @@ class Product:
         distinct = {self.parts[sample]: sample for sample in self.samples}
         names = list(distinct)
         descriptors = np.stack([self._descriptor(run, sample) for sample in track(distinct.values(), "Encoding")])
-        joined = dict(zip(names, (names[first] for first in duplicates.group_repeats(descriptors)), strict=True))
+        joined = dict(zip(names, (names[first] for first in repeats.group_repeats(descriptors)), strict=True))
         self.parts = {sample: joined[part] for sample, part in self.parts.items()}
         if (parts := len(set(self.parts.values()))) < len(self.samples):
-            console.print(duplicates.describe_repeats(len(self.samples), parts))
+            console.print(repeats.describe_repeats(len(self.samples), parts))
 
     def _descriptor(self, run: Run, sample: Sample) -> np.ndarray:
         features = self.encoded(run, sample).assemble(lambda tile: tile.features[0].transpose(2, 0, 1))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from looktwice.train.classifier.parts import find_parts
-from looktwice.train.common.duplicates import group_repeats
+from looktwice.train.common.repeats import group_repeats
 
 WIDTH = 400
 
