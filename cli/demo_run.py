@@ -65,7 +65,7 @@ def run_demo(out: Path) -> None:
     with Embedded(out / "repository") as runner:
         _classify(runner, rng, out)
         panels = [*_inspect(runner, rng, out), *_compare(runner, rng, out)]
-    contact_sheet(panels, 4).save(out / "inspect.png")
+    contact_sheet(panels, len(panels)).save(out / "inspect.png")
     print(NEXT.format(out=shlex.quote(str(out)), command=shlex.quote(sys.argv[0])))
 
 
@@ -107,7 +107,7 @@ def _compare(runner: Embedded, rng: np.random.Generator, out: Path) -> list[Pane
     image = _save(drawings.plate(rng, "missing hole")[0], out / "missing-hole.png")
     answer = runner.inspect(image, good=[golden])
     finding = max(answer.findings, key=lambda finding: finding.confidence)
-    print(f"  missing hole -> {answer.verdict}: {finding.defect}, confidence {finding.confidence:.2f}")
+    print(f"  no-hole  -> {answer.verdict:<8} {finding.defect}, confidence {finding.confidence:.2f}")
     caption = f"{answer.verdict}: {finding.defect}" if finding.found else answer.verdict
     return [
         (golden, "the golden sample", BLUE),

@@ -11,8 +11,9 @@ BOTH = {"image", "model", "release", "threshold", "fault"}
 
 def test_the_demo_answers_rightly_and_draws_it(demo, home):
     lines = [line.split() for line in (home / "demo.txt").read_text().splitlines() if " -> " in line]
-    expected = {"spring": "unknown", "key": "unknown", "scratch": "fail", "good": "pass"}
-    assert len(lines) == 11
+    expected = {"spring": "unknown", "key": "unknown", "scratch": "fail", "good": "pass", "no-hole": "fail"}
+    assert len(lines) == 12
+    assert lines[-1][3:5] == ["missing", "feature,"]
     assert [line[2] for line in lines] == [expected.get(line[0], line[0]) for line in lines]
     assert all(Image.open(demo / name).width > 1000 for name in ("classify.png", "inspect.png"))
 
