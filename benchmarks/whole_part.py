@@ -13,23 +13,30 @@ import cv2
 import numpy as np
 
 from looktwice.core.imaging import folders, images, masks
+from looktwice.core.inspection.golden import GoldenSamples
 from looktwice.core.inspection.inspector import Inspector
 from looktwice.core.inspection.request import Request
 from looktwice.dataset.examples import make_request
+from looktwice.dataset.parts import part_namer
+from looktwice.evaluation.pairs import choose_good, read_pairs
 
 from . import common, edits
+
+
+def load(path: Path) -> np.ndarray:
+    return images.to_rgb(images.load(path), None)
 
 
 def plates(split: str) -> dict[str, list[np.ndarray]]:
     """Images by kind. The `good` and the `harmless` ones must pass, and all others fail."""
 
-    def load(folder: Path) -> list[np.ndarray]:
-        return [images.to_rgb(images.load(path), None) for path in folders.list_images(folder)]
+    def load_all(folder: Path) -> list[np.ndarray]:
+        return [load(path) for path in folders.list_images(folder)]
 
-    good = load(common.data("products") / split / "metal_plate" / "images" / "good")
+    good = load_all(common.data("products") / split / "metal_plate" / "images" / "good")
     if split == "test":
         return {
-            folder.name: load(folder) for folder in folders.subfolders(common.data("products") / "edited_plates")
+            folder.name: load_all(folder) for folder in folders.subfolders(common.data("products") / "edited_plates")
         } | {"good": good}
     rng, chosen = np.random.default_rng(0), good[1::6]
     wrong = {kind: [edits.edited(rng, rgb, kind) for rgb in chosen] for kind in edits.WRONG}
@@ -92,10 +99,25 @@ def report_boards(split: str) -> None:
     print(f"boards: {found} of {len(document['annotations'])} defects found, and {strays} stray regions")
 
 
+def report_good_pairs(split: str, count: int = 12) -> None:
+    """How often the comparison with 4 good images fails a good query of a one-shot pair."""
+    pairs, part_of = read_pairs(common.data("defects") / split / "pairs.csv"), part_namer(common.PARTS)
+    for product in dict.fromkeys(pair.product for pair in pairs):
+        chosen = [pair for pair in pairs if pair.product == product and pair.query.parent.name == "good"][:count]
+        compared = failed = 0
+        for pair in chosen:
+            marked = load(pair.support), masks.load(pair.support_mask, images.size(pair.support))
+            if golden := GoldenSamples.of([load(path) for path in choose_good(pair, 4, part_of)], [marked]):
+                compared += 1
+                failed += bool(golden.look(load(pair.query), None, []))
+        print(f"{product}: of {len(chosen)} good queries, {compared} were compared in place, and {failed} failed")
+
+
 def main() -> None:
     split = "fit" if "--fit" in sys.argv else "test"
     report_plates(split)
     report_boards(split)
+    report_good_pairs(split)
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ LONGEST_SIDE = 4096
 MOST_PIXELS = 64_000_000  # Of all the good images together, as they are compared.
 LINED_UP = 0.3  # With less correlation, a comparison would mark the whole frame and say nothing.
 SURELY_LINED_UP = 0.85
+LARGER = 1.15
 
 
 @dataclass(frozen=True)
@@ -33,32 +34,32 @@ class GoldenSamples:
         scale = min(1.0, LONGEST_SIDE / max(max(rgb.shape) for rgb in good), (MOST_PIXELS / pixels) ** 0.5)
         examples = [poses.Good(in_place.scaled(rgb, scale), part) for part, rgb in enumerate(good)]
         learned = poses.learn_poses(examples, least_members=min(2, len(good)) if marked else 1)
-        all_fit = sum(len(pose.members) for pose in learned) == len(good)
-        if marked and not all_fit:
+        if marked and sum(len(pose.members) for pose in learned) < len(good):
             return None
-        found = [
-            Pose(
-                pose.template,
-                poses.limits_for(pose.template, pose.peaks, len(pose.members)),
-                adaptive=len(pose.members) == 1,
-            )
-            for pose in learned
-        ]
-        lined_up = False
-        for rgb, mask in marked if found else ():
-            # Apart from its defect, a support is one more good part, and shows how much they vary.
-            around = cv2.dilate(mask.view(np.uint8), np.ones((31, 31), np.uint8)) > 0
-            comparison = in_place.compare(found, in_place.scaled(rgb, scale), in_place.scaled_mask(around, scale))
-            if comparison.aligned.placement.correlation >= poses.SAME_POSE:
-                lined_up = True
-                limits = np.maximum(
-                    comparison.pose.limits,
-                    poses.limits_for(comparison.pose.template, comparison.peaks[None], len(good) + 1),
-                )
-                found = [replace(pose, limits=limits) if pose is comparison.pose else pose for pose in found]
-        if not found:
+        if not learned:
             raise InputError("a golden sample must show some edges to align by, and these are plain: add a support")
-        return cls(found, scale, alone=not marked, fixed_shape=lined_up)
+        samples = cls([_with_limits(pose) for pose in learned], scale, alone=not marked, fixed_shape=False)
+        for rgb, mask in marked:
+            samples = samples._allowing_for(rgb, mask, parts=len(good) + 1)
+        return samples
+
+    def _allowing_for(self, support: np.ndarray, mask: np.ndarray, parts: int) -> "GoldenSamples":
+        """Apart from its defect, a support is one more good part, and shows how much they vary."""
+        if self._is_larger(support):
+            return self
+        defect = cv2.dilate(in_place.scaled(mask.view(np.uint8) * np.uint8(255), self.scale), np.ones((31, 31))) > 0
+        comparison = in_place.compare(self.poses, in_place.scaled(support, self.scale), ignored=defect)
+        if comparison.aligned.placement.correlation < poses.SAME_POSE:
+            return self
+        nearest = comparison.pose
+        limits = np.maximum(nearest.limits, poses.limits_for(nearest.template, comparison.peaks[None], parts))
+        widened = [replace(pose, limits=limits) if pose is nearest else pose for pose in self.poses]
+        return replace(self, poses=widened, fixed_shape=True)
+
+    def _is_larger(self, rgb: np.ndarray) -> bool:
+        """Whether much of an image would lie outside every sample, and so go uncompared."""
+        sides = np.sort(rgb.shape[:2]) * self.scale
+        return all((sides > LARGER * np.sort(pose.template.outline.shape)).any() for pose in self.poses)
 
     @property
     def nbytes(self) -> int:
@@ -66,6 +67,10 @@ class GoldenSamples:
 
     def look(self, rgb: np.ndarray, threshold: float | None, explained: Sequence[np.ndarray]) -> list[Finding]:
         """Alone, a finding for each kind of difference. Beside supports, only those that were found."""
+        if self._is_larger(rgb):
+            if self.alone:
+                raise InputError("the frame is much larger than the golden samples, which must show all that it does")
+            return []
         least = differences.THRESHOLD if threshold is None else threshold
         if not self.alone:  # The threshold was chosen for the supports' defects, so it can only relax this check.
             least = max(least, differences.THRESHOLD)
@@ -86,3 +91,8 @@ class GoldenSamples:
             found = differences.named(comparison, level, small.shape, (rgb.shape[0], rgb.shape[1]))
         answers = differences.findings(found, comparison.score, thresholds, explained)
         return [finding for finding in answers if self.alone or finding.found]
+
+
+def _with_limits(learned: poses.LearnedPose) -> Pose:
+    parts = len(learned.members)
+    return Pose(learned.template, poses.limits_for(learned.template, learned.peaks, parts), adaptive=parts == 1)

@@ -89,6 +89,20 @@ def test_each_golden_sample_can_show_another_pose():
     assert inspect(drawings.plate(rng, "missing hole")[0], *poses).verdict == "fail"
 
 
+def test_a_frame_that_shows_more_than_the_golden_sample_is_an_error():
+    with pytest.raises(InputError, match="larger than the golden samples"):
+        inspect(np.hstack([board(), board()]), board())
+
+
+@pytest.mark.parametrize("size", [(1, 1), (3, 900), (20, 20), (700, 9), (40, 50)], ids=str)
+def test_odd_sizes_beside_a_support_raise_no_alarm(size):
+    good, query, support = np.random.default_rng(0).integers(0, 256, (3, *size, 3), np.uint8)
+    for samples in ([good], [good, good[::-1]]):
+        golden = GoldenSamples.of(samples, [(support, support[..., 0] > 200)])
+        assert golden is None or golden.look(good, None, []) == []
+        assert golden is None or golden.look(query[:2, :2], None, []) == []
+
+
 def test_a_mirror_image_does_not_pass():
     golden = board()
     try:
