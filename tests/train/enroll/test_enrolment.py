@@ -8,6 +8,7 @@ import pytest
 
 from looktwice.client import InputError
 from looktwice.core.imaging import masks
+from looktwice.core.inspection.differences import NAMES
 from looktwice.core.inspection.request import Request
 from looktwice.core.inspection.settings import Controls
 from looktwice.core.store.repository import open_release
@@ -97,7 +98,8 @@ def test_enrolling_again_reuses_encodings_and_lists_changed_verdicts(looktwice, 
     shutil.copytree(enrolled, tmp_path / "out")
     encodings = home / "cache" / "looktwice" / "encodings"
     before = {file.name: file.stat().st_ino for file in encodings.iterdir()}
-    deaf = [option for name in ("scratch", "stain", "unknown") for option in ("--threshold", f"{name}=1")]
+    # The whole-part check would catch a stain too.
+    deaf = [option for name in ("scratch", "stain", "unknown", *NAMES) for option in ("--threshold", f"{name}=1")]
     said = looktwice("enroll", product, "--out", tmp_path / "out", *deaf).stdout
     assert f"{product / 'images' / 'stain' / '0.png'}: fail -> pass" in said
     assert {file.name: file.stat().st_ino for file in encodings.iterdir()} == before
