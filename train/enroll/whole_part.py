@@ -154,7 +154,7 @@ class WholePartLearner:
         self.learned.rejected.update(self.good[index] for index in indices[far_out | ~kept])
         self.learned.set_aside.update(self.good[index] for index in indices[~kept])
         # A channel in which a good image oversteps the others' limit has a long tail, and gets that much more room.
-        return limits(kept) * over[kept].max(axis=0, initial=1)
+        return limits(kept) * over[kept & ~far_out].max(axis=0, initial=1)
 
 
 def _with_landmarks(run: Run, graph: Landmarks) -> Run:
