@@ -82,8 +82,9 @@ def test_line_controls(repository, rng):
     assert not half[:, : x + width // 2].any()
 
 
-@pytest.mark.parametrize("count", [1, 6])
-def test_good_images_alone_catch_the_unknown(product, home, tmp_path, rng, count):
+@pytest.mark.parametrize(("count", "names"), [(1, ["unknown"]), (6, ["unknown", "extra feature"])])
+def test_good_images_alone_catch_the_unknown(product, home, tmp_path, rng, count, names):
+    """Six good parts are enough for the whole-part check, which sees the blot too."""
     (tmp_path / "good").mkdir()
     for index in range(count):
         shutil.copy(product / "images" / "good" / f"{index}.png", tmp_path / "good")
@@ -91,7 +92,7 @@ def test_good_images_alone_catch_the_unknown(product, home, tmp_path, rng, count
     good, _ = plate(rng, None, SIZE)
     assert not inspector.settings.product.calibrated
     assert found(inspector.inspect(good, Request())) == []
-    assert found(inspector.inspect(with_blot(good), Request())) == ["unknown"]
+    assert found(inspector.inspect(with_blot(good), Request())) == names
 
 
 def test_enrolling_again_reuses_encodings_and_lists_changed_verdicts(looktwice, enrolled, product, home, tmp_path):
