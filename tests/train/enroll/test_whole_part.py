@@ -43,13 +43,13 @@ def bracket(rng, holes=HOLES, marked=None):
 
 
 def cable(rng, plug=True):
-    """A part that bends: a wire with a ring at one end and a red plug at the other."""
-    heading = rng.uniform(-0.6, 0.6) + np.cumsum(rng.normal(0, 0.45, 8))
-    path = np.cumsum(np.stack([np.cos(heading), np.sin(heading)], axis=1), axis=0) * rng.uniform(11, 15)
+    """A part that bends too much to align: a wire with a ring at one end and a red plug at the other."""
+    heading = rng.uniform(-0.6, 0.6) + np.cumsum(rng.normal(0, 0.6, 8))
+    path = np.cumsum(np.stack([np.cos(heading), np.sin(heading)], axis=1), axis=0) * rng.uniform(9, 16)
     path = (path - (path.max(axis=0) + path.min(axis=0)) / 2 + SIZE / 2).astype(np.int32)
 
     def draw(canvas):
-        cv2.polylines(canvas, [path], False, (255,) * 3, 4)
+        cv2.polylines(canvas, [path], False, (255,) * 3, 8)
         cv2.circle(canvas, path[0].tolist(), 12, (255,) * 3, 4)
         if plug:
             cv2.rectangle(canvas, (path[-1] - 13).tolist(), (path[-1] + 13).tolist(), (255, 0, 0), -1)
